@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# `make run` with no DATA trains the smallest networks on drawn pictures.
+DRAWN := drawn-photos
+
+.PHONY: install run test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+run: install
+ifdef DATA
+	$(BIN)/os2e run "$$DATA" $(ARGS)
+else
+	@echo "No DATA given: training on drawn pictures, not photos. For yours: make run DATA=folder"
+	test -d $(DRAWN) || $(BIN)/os2e draw $(DRAWN)
+	$(BIN)/os2e run $(DRAWN) --preset smoke $(ARGS)
+endif
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,51 @@
+"""Measure the bundle on the test photos, and write the tables and the report."""
+
+from os2e.components.declaration import component
+from os2e.components.jobs import Workspace
+from os2e.data.listing import Rejected
+from os2e.inference.settings import FusionSettings
+from os2e.networks.settings import Device
+from os2e.records import Record
+
+
+@component
+def evaluate(task: str) -> None:
+    """Evaluate and report."""
+    from os2e.components.tasks import run_task
+
+    run_task("jobs.run_jobs", task)
+
+
+class Config(Record):
+    fusion: FusionSettings
+    device: Device
+    unlisted: list[Rejected]
+
+
+def work(job: Workspace) -> None:
+    from os2e.concepts.study import Study
+    from os2e.data.pack import Pack
+    from os2e.evaluation.evidence import Evidence
+    from os2e.evaluation.report.page import render_report
+    from os2e.evaluation.response_svm import ResponseBaselines
+    from os2e.evaluation.results import evaluate, write_results
+    from os2e.inference.members import load_scores
+
+    config = job.config(Config)
+    evidence = Evidence(
+        bundle=job.input("package") / "bundle",
+        train=Pack(job.input("train")),
+        test=Pack(job.input("test")),
+        auxiliary={name: Pack(folder) for name, folder in job.inputs("auxiliary").items()},
+        unlisted=config.unlisted,
+        val_scores=load_scores(job.inputs("val").values()),
+        test_scores=load_scores(job.inputs("test").values()),
+        test_features=load_scores(job.inputs("test").values(), "features"),
+        studies={name: Study.load(folder) for name, folder in job.inputs("select").items()},
+        networks=job.inputs("networks"),
+        baselines=ResponseBaselines.load(job.input("baselines") / "baselines.json"),
+    )
+    evidence.check_bundle(config.device)
+    results = evaluate(evidence, config.fusion)
+    write_results(results, evidence, job.output)
+    (job.output / "report.html").write_text(render_report(results, evidence), encoding="utf-8")

@@ -1,0 +1,67 @@
+"""What a stage's result depends on, as one digest."""
+
+import ast
+import hashlib
+import json
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import os2e
+
+_PACKAGE = Path(os2e.__file__).parent
+_LIBRARIES = (
+    "mlflow", "numpy", "open-clip-torch", "pillow", "pillow-heif", "scikit-learn", "scipy", "timm",
+    "tokenizers", "torch",
+)  # fmt: skip
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def code_digest(stage: str) -> str:
+    """Covers every module that the stage imports, however indirectly, and the libraries' versions.
+
+    Templates that lie beside such a module count as part of it.
+    """
+    contents: dict[Path, bytes] = {}
+    waiting = [f"os2e.components.{stage.replace('-', '_')}"]
+    while waiting:
+        module = _source_of(waiting.pop())
+        if module and module not in contents:
+            contents[module] = module.read_bytes()
+            waiting += _imported_by(contents[module])
+    for folder in {module.parent for module in contents}:
+        beside = (path for path in folder.iterdir() if path.suffix in (".html", ".css"))
+        contents |= {path: path.read_bytes() for path in beside}
+    files = {
+        path.relative_to(_PACKAGE).as_posix(): hashlib.sha256(content).hexdigest()
+        for path, content in contents.items()
+    }
+    return digest([files, _library_versions()])
+
+
+def _source_of(module: str) -> Path | None:
+    root, *names = module.split(".")
+    if root != "os2e" or not names:
+        return None
+    path = _PACKAGE.joinpath(*names)
+    return next((p for p in (path.with_suffix(".py"), path / "__init__.py") if p.is_file()), None)
+
+
+@cache
+def _imported_by(source: bytes) -> list[str]:
+    """Everything that may be a module among the names imported, inside functions too."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return names
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    return {name: version(name) for name in _LIBRARIES}

@@ -1,0 +1,191 @@
+"""The jobs of the photo pipeline: each one's slice of the settings, and what it reads."""
+
+from dataclasses import dataclass, field
+
+from os2e.components import (
+    baselines,
+    evaluate,
+    finetune,
+    fuse,
+    infer,
+    ingest,
+    package,
+    probe,
+    responses,
+    select,
+    source,
+)
+from os2e.components.jobs import Job
+from os2e.components.planner import Planner, grouped
+from os2e.data.datasets import set_test_apart
+from os2e.data.listing import Listing
+from os2e.data.settings import Split
+from os2e.settings.schema import Settings, StreamSettings
+
+_FROZEN = "frozen"
+
+
+@dataclass(frozen=True)
+class Materials:
+    """What was found outside the settings, before any job is planned."""
+
+    listing: Listing
+    auxiliary: dict[str, Listing]
+    weights: dict[str, dict[str, str]]
+    """The digests of each stream's source files."""
+
+
+@dataclass
+class _Planned:
+    """Jobs by their group of inputs, then by "STREAM" or "STREAM/BRANCH"."""
+
+    groups: dict[str, dict[str, Job]] = field(default_factory=dict)
+
+    def keep(self, group: str, name: str, job: Job) -> Job:
+        self.groups.setdefault(group, {})[name] = job
+        return job
+
+    def inputs(self, *groups: str) -> dict[str, Job]:
+        found = (grouped(group, self.groups.get(group, {})) for group in groups)
+        return {role: job for jobs in found for role, job in jobs.items()}
+
+
+def plan_jobs(planner: Planner, settings: Settings, materials: Materials) -> None:
+    parts = set_test_apart(materials.listing)
+    packs = {
+        name: _ingest(planner, name, part, settings, splits=name == "train", alone=len(parts) == 1)
+        for name, part in parts.items()
+    }
+    planned = _Planned()
+    for stream in settings.streams:
+        _plan_stream(planner, planned, stream, settings, materials, packs)
+
+    train = {"train": packs["train"]}
+    both = {**train, "test": packs.get("test", packs["train"])}
+    svms = planner.add(
+        "baselines",
+        baselines.Config(seed=settings.seed, background=settings.background),
+        both | planned.inputs("responses", "test-responses", "select"),
+    )
+    # The bundle reads neither the pack of the user's test photos nor anything made from it.
+    tuned = [f"{s.name}/{regime}" for s in settings.streams for regime in settings.regimes_of(s)]
+    fusing = fuse.Config(fusion=settings.fusion, tuned=tuned)
+    fused = planner.add("fuse", fusing, train | planned.inputs("val"))
+    bundle = planner.add(
+        "package",
+        package.Config(
+            package=settings.package,
+            inference=settings.inference,
+            background=settings.background,
+            short_side_px=settings.photos.short_side_px,
+            trained_blocks={stream.name: stream.trained_blocks for stream in settings.streams},
+        ),
+        {**train, "fuse": fused}
+        | planned.inputs("source", "responses", "select", "networks", "val"),
+    )
+    planner.add(
+        "evaluate",
+        evaluate.Config(
+            fusion=settings.fusion, device=settings.device, unlisted=materials.listing.rejected
+        ),
+        {**both, "package": bundle, "baselines": svms}
+        | planned.inputs("auxiliary", "select", "networks", "val", "test"),
+    )
+    planner.add("publish", inputs={"package": bundle})
+
+
+def _ingest(
+    planner: Planner,
+    name: str,
+    listing: Listing,
+    settings: Settings,
+    *,
+    splits: bool = False,
+    alone: bool = False,
+) -> Job:
+    config = ingest.Config(
+        content=ingest.content_digest(listing.photos),
+        photos=settings.photos,
+        split=settings.split if splits else None,
+        make_test=alone,
+    )
+    return planner.add(f"ingest/{name}", config, files=ingest.files_for(listing.photos))
+
+
+def _plan_stream(
+    planner: Planner,
+    planned: _Planned,
+    stream: StreamSettings,
+    settings: Settings,
+    materials: Materials,
+    packs: dict[str, Job],
+) -> None:
+    name, blocks = stream.name, stream.trained_blocks
+    auxiliary = materials.auxiliary.get(name)
+    joining = auxiliary.events if auxiliary and stream.source.kind == "vocabulary" else []
+    identity = source.Config(
+        source=stream.source, files=materials.weights[name], more_names=joining
+    )
+    network = planned.keep("source", name, planner.add(f"source/{name}", identity))
+
+    looking = responses.Config(
+        views=settings.response_views,
+        trained_blocks=blocks,
+        cache=settings.training.crops == "cached",
+        exact=settings.inference.exact,
+        device=settings.device,
+    )
+    seen = {}
+    for part, pack in packs.items():
+        inputs = {"source": network, "photos": pack}
+        job = planner.add(f"responses/{name}/{part}", looking, inputs, task=f"responses/{name}")
+        seen[part] = {**inputs, "responses": job}
+    train, test = seen["train"], seen.get("test", seen["train"])
+    planned.keep("responses", name, train["responses"])
+    planned.keep("test-responses", name, test["responses"])
+
+    choosing = select.Config(concepts=stream.concepts, diversity=settings.diversity)
+    selected = planned.keep("select", name, planner.add(f"select/{name}", choosing, train))
+    probing = probe.Config(
+        text=identity if stream.source.kind == "vocabulary" else None,
+        descriptions=settings.descriptions if stream.source.kind == "vocabulary" else {},
+        refit=settings.training.refit,
+        seed=settings.seed,
+    )
+    branches = {_FROZEN: planner.add(f"probe/{name}", probing, train)}
+
+    for regime in settings.regimes_of(stream):
+        inputs = train | ({"probe": branches[_FROZEN]} if settings.training.head == "probe" else {})
+        if regime == "knowledge":
+            coded = {"responses": train["responses"], "select": selected}
+            inputs |= {"select": selected, "codes": planner.add(f"soft-codes/{name}", inputs=coded)}
+        if regime == "data" and auxiliary:
+            photos = _ingest(planner, f"auxiliary/{name}", auxiliary, settings)
+            inputs |= {"select": selected, "auxiliary": planned.keep("auxiliary", name, photos)}
+        training = finetune.Config(
+            regime=regime,
+            weight={"knowledge": stream.alpha, "data": stream.beta}.get(regime, 0),
+            training=settings.training,
+            learning_rate=stream.learning_rate,
+            trained_blocks=blocks,
+            views=settings.response_views,
+            seed=settings.seed,
+            device=settings.device,
+        )
+        branches[regime] = planner.add(f"finetune/{name}/{regime}", training, inputs)
+
+    scored: dict[Split, dict[str, Job]] = {"val": train, "test": test}
+    for branch, trained in branches.items():
+        planned.keep("networks", f"{name}/{branch}", trained)
+        task = f"infer/{name}/{branch}"
+        for split, photos_seen in scored.items():
+            scoring = infer.Config(
+                stream=name,
+                split=split,
+                inference=settings.inference,
+                trained_blocks=blocks,
+                device=settings.device,
+            )
+            inputs = {**photos_seen, "networks": trained}
+            job = planner.add(f"{task}/{split}", scoring, inputs, task=task)
+            planned.keep(split, f"{name}/{branch}", job)

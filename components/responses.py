@@ -1,0 +1,36 @@
+"""Run a source network over a pack of photos."""
+
+from os2e.components.declaration import component
+from os2e.components.jobs import Workspace
+from os2e.inference.settings import ViewSettings
+from os2e.networks.settings import Device, TrainedBlocks
+from os2e.records import Record
+
+
+@component
+def responses(task: str) -> None:
+    """Compute concept responses."""
+    from os2e.components.tasks import run_task
+
+    run_task("jobs.run_jobs", task)
+
+
+class Config(Record):
+    views: ViewSettings
+    trained_blocks: TrainedBlocks
+    cache: bool
+    exact: bool
+    device: Device
+
+
+def work(job: Workspace) -> None:
+    from os2e.concepts.responses import write_responses
+    from os2e.data.pack import Pack
+    from os2e.inference.engine import open_engine
+
+    config = job.config(Config)
+    engine, source = open_engine(
+        job.input("source"), config.trained_blocks, config.device, exact=config.exact
+    )
+    pack = Pack(job.input("photos"))
+    write_responses(engine, source.head, pack, config.views.all, job.output, cache=config.cache)

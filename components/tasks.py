@@ -1,0 +1,31 @@
+"""The body of every task: call a function here, or in the process that is running the pipeline.
+
+In a pod, a task does its own work. On one machine it hands the call to `os2e run`, which has
+torch and MLflow loaded already; a fresh process would spend seconds on that for each task.
+This module imports only the standard library, to keep that hand-over cheap.
+"""
+
+import importlib
+import json
+import os
+import sys
+from multiprocessing.connection import Client
+from typing import Any
+
+HOST_SOCKET = "OS2E_HOST_SOCKET"
+
+
+def run_task(function: str, *arguments: str) -> Any:
+    """Call `function`, given as "module.name" within the components. The result is JSON-like."""
+    address = os.environ.get(HOST_SOCKET)
+    if not address:
+        return call(function, *arguments)
+    with Client(address) as host:
+        host.send_bytes(json.dumps([function, *arguments]).encode())
+        reply = json.loads(host.recv_bytes())
+    return reply["result"] if "result" in reply else sys.exit("the run has stopped")
+
+
+def call(function: str, *arguments: str) -> Any:
+    module, name = function.split(".")
+    return getattr(importlib.import_module(f"os2e.components.{module}"), name)(*arguments)

@@ -1,0 +1,18 @@
+"""Names for the arrays that pass between modules."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FloatArray = NDArray[np.floating[Any]]
+IntArray = NDArray[np.integer[Any]]
+BoolArray = NDArray[np.bool_]
+Pixels = NDArray[np.uint8]
+"""RGB, channels last: (height, width, 3), or a stack of such pictures."""
+
+
+def unit_rows(vectors: FloatArray) -> FloatArray:
+    """L2-normalise along the last axis. A zero vector stays zero."""
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.asarray(vectors / np.maximum(lengths, 1e-12))

@@ -1,0 +1,1 @@
+"""The `os2e` command. Commands import what they need when they run, so that `--help` is instant."""

@@ -1,0 +1,44 @@
+"""`os2e inspect`."""
+
+from os2e.cli import options
+from os2e.cli.output import print_json, print_some, print_table, say
+
+
+def inspect(
+    data: options.Data,
+    preset: options.Preset = "quick",
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show how DATA is read and split, and what is wrong with it."""
+    from os2e.cli.bars import Bars
+    from os2e.data import audit, storage
+    from os2e.pipeline.presets import load_settings
+
+    settings = load_settings(preset, config, assignments or ())
+    with Bars().shown() as bars:
+        bars.add("reading")
+        with bars.working("reading"):
+            found = audit.inspect(storage.absolute(data), settings.photos, settings.split)
+    if as_json:
+        print_json(found.model_dump())
+        return
+
+    counts = found.counts.values()
+    rows = [(event, *(split[event] for split in counts)) for event in found.classes]
+    total = (f"{len(rows)} classes", *(sum(split.values()) for split in counts))
+    print_table(("class", *found.counts), [*rows, total])
+    say()
+    say(f"Files left out: {len(found.rejected)}")
+    print_some([f"{photo.path}: {photo.reason}" for photo in found.rejected])
+    for title, sets in (
+        ("Sets of duplicates", found.duplicates),
+        ("Duplicates that cross splits", found.leaks),
+        ("Duplicates with conflicting labels", found.conflicts),
+    ):
+        say(f"{title}: {len(sets)}")
+        print_some([" = ".join(photo.path for photo in photos[:4]) for photos in sets], limit=5)
+    if found.shared_groups:
+        say(f"Groups that cross splits: {len(found.shared_groups)}")
+        print_some(found.shared_groups)

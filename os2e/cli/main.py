@@ -1,0 +1,46 @@
+"""The entry point: the table of commands, and how errors end."""
+
+import errno
+import sys
+
+import typer
+
+from os2e.cli import browse, inspect, predict, run, ship
+from os2e.cli.output import plain
+from os2e.errors import UserError
+
+app = typer.Typer(
+    help="Turn a folder of labelled photos into an event recogniser.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    run.run,
+    inspect.inspect,
+    predict.predict,
+    browse.runs,
+    browse.report,
+    browse.ui,
+    ship.export,
+    ship.serve,
+    run.draw,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        _fail(str(error), 2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENOTDIR):
+            raise
+        _fail(f"{error.filename or 'cannot write'}: {error.strerror}", 2)
+
+
+def _fail(message: str, status: int) -> None:
+    print(f"os2e: {plain(message)}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,24 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Data = Annotated[
+    str,
+    Argument(help="Class folders, a label table, or a folder with train.lst; local or s3://."),
+]
+Model = Annotated[
+    str, Argument(help='A run (id, unique prefix or "latest"), a bundle folder, or a models:/ URI.')
+]
+Preset = Annotated[str, Option(metavar="NAME", help="quick (a laptop), paper (a GPU) or smoke.")]
+Config = Annotated[
+    Path | None, Option(metavar="FILE", help="YAML settings to lay over the preset.")
+]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting, such as training.epochs=8."),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or mps.")]

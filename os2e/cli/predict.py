@@ -1,0 +1,104 @@
+"""`os2e predict`."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import os2e
+from os2e.cli import options
+from os2e.cli.output import percent, say
+from os2e.errors import UserError
+from os2e.spreadsheets import write_csv
+
+if TYPE_CHECKING:
+    from os2e.inference.recogniser import Prediction
+
+_NONE = "none of these"
+
+
+def predict(
+    model: options.Model,
+    paths: Annotated[list[str], Argument(help="Photos, folders of photos, or s3:// prefixes.")],
+    exact: Annotated[
+        bool, Option("--exact", help="Run the paper's 54 separate crops; far slower.")
+    ] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Name the objects and scenes that speak for each answer.")
+    ] = False,
+    always_answer: Annotated[
+        bool, Option("--always-answer", help=f'Give the closest event, never "{_NONE}".')
+    ] = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV, with every event's score.")] = False,
+    as_json: options.Json = False,
+    device: options.Device = "auto",
+) -> None:
+    """Label photos, printing one result or one error for each file."""
+    if as_csv and as_json:
+        raise UserError("choose one of --csv and --json")
+    recogniser = os2e.load(model, device=device)
+    predictions = recogniser.predict_each(
+        paths, exact=exact, explain=explain, always_answer=always_answer
+    )
+    if as_json:
+        _print_json(predictions)
+    elif as_csv:
+        write_csv(sys.stdout, _csv_rows(predictions, recogniser.events, explain))
+    else:
+        _print_table(predictions, max(map(len, [_NONE, *recogniser.events])))
+
+
+def _print_json(predictions: Iterable["Prediction"]) -> None:
+    opening = "["
+    for prediction in predictions:
+        print(opening, json.dumps(prediction), sep="\n", end="")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
+
+
+def _csv_rows(
+    predictions: Iterable["Prediction"], events: list[str], explain: bool
+) -> Iterator[list[object]]:
+    because = ["because"] if explain else []
+    yield [
+        "path",
+        "event",
+        "closest",
+        "probability",
+        "error",
+        *because,
+        *(f"p({e})" for e in events),
+    ]
+    for answer in predictions:
+        scores = [round(score, 6) for score in answer.get("scores", {}).values()]
+        yield [
+            answer["path"],
+            answer.get("event"),
+            answer.get("closest"),
+            max(scores, default=None),
+            answer.get("error"),
+            *([_because(answer)] if explain else []),
+            *(scores or [None] * len(events)),
+        ]
+
+
+def _print_table(predictions: Iterable["Prediction"], width: int) -> None:
+    say(f"{'event':<{width}}  {'%':>5}  photo")
+    for answer in predictions:
+        if "error" in answer:
+            say(f"{'error':<{width}}  {'':>5}  {answer['path']}: {answer['error']}")
+            continue
+        chance = percent(answer["scores"][answer["closest"]])
+        if answer["event"] is None:
+            say(f"{_NONE:<{width}}  {'':>5}  {answer['path']}  (closest: {answer['closest']})")
+        else:
+            say(f"{answer['event']:<{width}}  {chance:>5}  {answer['path']}")
+        if reasons := _because(answer):
+            say(f"{'':<{width}}  {'':>5}    {reasons}")
+
+
+def _because(answer: "Prediction") -> str:
+    reasons = answer.get("because", {}).items()
+    return "; ".join(f"{stream}: {', '.join(concepts)}" for stream, concepts in reasons if concepts)

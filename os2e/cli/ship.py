@@ -1,0 +1,53 @@
+"""`os2e export` and `os2e serve`."""
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from typer import Argument, Option
+
+import os2e
+from os2e.cli import options
+from os2e.cli.output import say, tell
+from os2e.cli.ports import check_free
+from os2e.errors import UserError
+
+
+def export(
+    model: options.Model,
+    folder: Annotated[Path, Argument(help="A new folder.")] = Path("os2e-model"),
+    onnx: Annotated[bool, Option(help="Also write model.onnx.")] = True,
+) -> None:
+    """Copy a model's bundle into a folder, with its ONNX graph."""
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder} is not empty; name a new folder")
+    bundle = os2e.load(model, device="cpu").folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder.parent) as scratch:  # so that a failure leaves no half
+        staged = Path(shutil.copytree(bundle, Path(scratch, "bundle")))
+        if onnx:
+            from os2e.inference.onnx import export_onnx
+
+            export_onnx(staged, staged / "model.onnx")
+        staged.replace(folder)
+    say(str(folder))
+
+
+def serve(
+    model: options.Model,
+    host: Annotated[str, Option(help="There is no sign-in: expose it with care.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    max_mb: Annotated[float, Option(min=0, help="The largest photo accepted.")] = 50,
+    device: options.Device = "auto",
+) -> None:
+    """Answer HTTP requests that carry a photo's bytes."""
+    check_free(host, port)
+
+    import uvicorn
+
+    from os2e.inference.server import create_app
+
+    app = create_app(os2e.load(model, device=device), max_bytes=int(max_mb * 10**6))
+    tell(f"Try: curl --data-binary @photo.jpg http://{host}:{port}/predict")
+    uvicorn.run(app, host=host, port=port, log_level="warning")

@@ -1,0 +1,40 @@
+"""Run a source network over a pack (section 3.1), keeping what later stages can reuse."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from os2e.data.pack import Pack
+from os2e.data.shelf import write_shelf
+from os2e.inference.activations import activations_path
+from os2e.inference.engine import FEATURES, Engine, Readout
+from os2e.inference.settings import View
+from os2e.networks.heads import Head
+
+
+def write_responses(
+    engine: Engine, head: Head, pack: Pack, views: Sequence[View], folder: Path, *, cache: bool
+) -> None:
+    """Write responses.npy (photos, concepts) and features.npy (photos, features).
+
+    Both are means over all crops. With `cache`, the frozen part's activations are kept for each
+    view of a single crop.
+    """
+    readouts = {
+        "responses": Readout(engine.top, head.to(engine.device).probabilities),
+        FEATURES: engine.features,
+    }
+    chunks: dict[str, list[np.ndarray]] = {name: [] for name in readouts}
+    with ExitStack() as stack:
+        keep = {
+            view: stack.enter_context(write_shelf(activations_path(folder, view)))
+            for view in views
+            if cache and view.grid == 1
+        }
+        for chunk in engine.read_pack(pack, np.arange(len(pack)), views, readouts, keep=keep):
+            for name, values in chunk.items():
+                chunks[name].append(values.mean(axis=1))
+    for name, parts in chunks.items():
+        np.save(folder / f"{name}.npy", np.concatenate(parts))

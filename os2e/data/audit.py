@@ -1,0 +1,94 @@
+"""What a dataset holds and what is wrong with it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from os2e import progress
+from os2e.data.datasets import list_photos, set_test_apart
+from os2e.data.duplicates import duplicate_sets
+from os2e.data.ingest import ingest
+from os2e.data.listing import Rejected
+from os2e.data.pack import Pack
+from os2e.data.settings import SPLITS, PhotoSettings, Split, SplitSettings
+from os2e.records import Record
+
+
+class Copy(Record):
+    path: str
+    event: str
+    split: Split
+
+
+class Audit(Record):
+    classes: list[str]
+    counts: dict[Split, dict[str, int]]
+    rejected: list[Rejected]
+    duplicates: list[list[Copy]]
+    """Every set of exact or near copies."""
+    leaks: list[list[Copy]]
+    """The sets of copies that lie in more than one split."""
+    conflicts: list[list[Copy]]
+    """The sets of copies that have more than one label."""
+    shared_groups: list[str]
+    """Groups of a label table that lie in more than one split."""
+    tainted: list[str]
+    """The test photos that a leak, a conflict or a shared group touches."""
+
+
+def audit(packs: Sequence[Pack], unlisted: Sequence[Rejected]) -> Audit:
+    """Check packs together. `unlisted` are the files that never reached one."""
+    photos = [
+        Copy(path=path, event=event, split=split)
+        for listed in (pack.catalogue for pack in packs)
+        for path, event, split in zip(listed.paths, listed.events, listed.splits, strict=True)
+    ]
+    copies, grouped = defaultdict(list), defaultdict(list)
+    numbers = duplicate_sets(np.concatenate([pack.fingerprints for pack in packs]))
+    groups = [group for pack in packs for group in pack.catalogue.groups]
+    for photo, number, group in zip(photos, numbers, groups, strict=True):
+        copies[number].append(photo)
+        if group:
+            grouped[group].append(photo)
+
+    duplicates = [found for found in copies.values() if len(found) > 1]
+    leaks = [found for found in duplicates if len({photo.split for photo in found}) > 1]
+    conflicts = [found for found in duplicates if len({photo.event for photo in found}) > 1]
+    shared = {name: found for name, found in grouped.items() if len({p.split for p in found}) > 1}
+    touched = (photo for found in (*leaks, *conflicts, *shared.values()) for photo in found)
+    classes = sorted({photo.event for photo in photos})
+    counts = Counter((photo.split, photo.event) for photo in photos)
+    return Audit(
+        classes=classes,
+        counts={split: {event: counts[split, event] for event in classes} for split in SPLITS},
+        rejected=[*unlisted, *(photo for pack in packs for photo in pack.catalogue.rejected)],
+        duplicates=duplicates,
+        leaks=leaks,
+        conflicts=conflicts,
+        shared_groups=sorted(shared),
+        tainted=sorted({photo.path for photo in touched if photo.split == "test"}),
+    )
+
+
+def inspect(data: str, photos: PhotoSettings, split: SplitSettings) -> Audit:
+    """Read and split `data` as a run would, keeping nothing."""
+    listing = list_photos(data, photos)
+    parts = set_test_apart(listing)
+    with TemporaryDirectory() as scratch:
+        packs = []
+        for index, (name, part) in enumerate(parts.items()):
+            (folder := Path(scratch, name)).mkdir()
+            with progress.part(index, len(parts)):
+                pack = ingest(
+                    part.photos,
+                    folder,
+                    photos,
+                    split=split if name == "train" else None,
+                    make_test="test" not in parts,
+                    keep_pixels=False,
+                )
+            packs.append(pack)
+        return audit(packs, listing.rejected)

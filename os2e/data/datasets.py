@@ -1,0 +1,82 @@
+"""Tell what kind of dataset a location holds, list it, and check that it can be trained on."""
+
+from collections.abc import Iterable, Sequence
+
+from os2e.data import cells, storage
+from os2e.data.folders import list_folders
+from os2e.data.listing import Listing, Rejected, split_named, without_sidecars
+from os2e.data.settings import PhotoSettings, Split
+from os2e.data.tables import list_table, list_wider
+from os2e.errors import UserError, suggest
+
+_LAYOUTS = "class folders, a label table (CSV, TSV, xlsx, Parquet), or train.lst and test.lst"
+
+
+def list_photos(data: str, settings: PhotoSettings) -> Listing:
+    """List class folders, a label table or WIDER's lists, on disk or in S3."""
+    if not storage.is_file(data):
+        listing = _list_folder(data)
+    elif data.lower().endswith(".lst"):
+        listing = _list_folder(storage.parent(data))
+    elif cells.is_table(data):
+        listing = list_table(data)
+    else:
+        raise UserError(f"{data}: expected {_LAYOUTS}")
+    if not listing.photos:
+        raise UserError(f"{data}: found no labelled photos; expected {_LAYOUTS}")
+    check_losses(listing.rejected, len(listing.photos), settings)
+    listing.photos.sort(key=lambda photo: (photo.path, photo.event))
+    return listing
+
+
+def set_test_apart(listing: Listing) -> dict[str, Listing]:
+    """The user's test photos as "test", if there are any, and all others as "train".
+
+    The two are ingested separately, so that nothing trained can depend on a test photo.
+    """
+    train = Listing([p for p in listing.photos if p.split != "test"])
+    test = Listing([p for p in listing.photos if p.split == "test"])
+    check_events(
+        (p.event for p in train.photos if p.split != "val"), (p.event for p in listing.photos)
+    )
+    return {"train": train, "test": test} if test.photos else {"train": train}
+
+
+def check_events(trained: Iterable[str], scored: Iterable[str]) -> None:
+    """Refuse data with fewer than two classes to train on, or a class that is only scored."""
+    known = sorted(set(trained))
+    if len(known) < 2:
+        found = f'only the class "{known[0]}"' if known else "no class"
+        raise UserError(f"the training photos have {found}; at least two classes are needed")
+    if unknown := sorted(set(scored) - set(known)):
+        raise UserError(
+            f'the class "{unknown[0]}" has no readable training photos; '
+            f"{suggest(unknown[0], known)}"
+        )
+
+
+def check_losses(rejected: Sequence[Rejected], kept: int, settings: PhotoSettings) -> None:
+    total = len(rejected) + kept
+    if not kept or len(rejected) > settings.max_unreadable * total:
+        raise UserError(
+            f"{len(rejected)} of {total} photos are unusable, such as {rejected[0].path}: "
+            f"{rejected[0].reason}; repair or remove them, or raise photos.max_unreadable"
+        )
+
+
+def _list_folder(folder: str) -> Listing:
+    files = list(storage.walk(folder))
+    lists: dict[Split, str] = {
+        split: file.location
+        for file in files
+        if len(file.parts) == 1
+        and (name := file.parts[0].lower()).endswith(".lst")
+        and (split := split_named(name.removesuffix(".lst")))
+    }
+    if "train" in lists:
+        return list_wider(folder, lists)
+    listing = list_folders(list(without_sidecars(files)))
+    tables = [f.location for f in files if len(f.parts) == 1 and cells.is_table(f.location)]
+    if len(listing.events) < 2 and tables:
+        raise UserError(f"{folder}: found no class folders; to use a table, name it: {tables[0]}")
+    return listing

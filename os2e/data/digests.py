@@ -1,0 +1,71 @@
+"""Content digests of files, remembered so that an unchanged file is read once."""
+
+import hashlib
+import os
+import sqlite3
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from os2e.data.storage import S3, File
+from os2e.home import home
+from os2e.parallel import ahead
+
+# A file written again within one tick of the file system's clock keeps its times, so a digest is
+# remembered only once the file is older than the coarsest tick in use (FAT's two seconds).
+_SETTLED_NS = 2_100_000_000
+UNREADABLE = "unreadable"
+
+
+def content_digests(files: Iterable[File]) -> list[str]:
+    """One digest a file: SHA-256 on disk, the ETag in S3."""
+    files = list(files)
+    home().mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(home() / "digests.db", timeout=60)) as db:
+        db.execute("CREATE TABLE IF NOT EXISTS digests (path BLOB PRIMARY KEY, stamp, digest)")
+        stamps = [_stamp(file) for file in files]
+        digests = [_recall(db, file, stamp) for file, stamp in zip(files, stamps, strict=True)]
+        unknown = [index for index, digest in enumerate(digests) if not digest]
+        learnt = []
+        for index, digest in zip(unknown, ahead(_digest, (files[i] for i in unknown)), strict=True):
+            digests[index] = digest
+            if stamps[index] and digest != UNREADABLE:
+                learnt.append((os.fsencode(files[index].location), stamps[index], digest))
+        with db:
+            db.executemany("INSERT OR REPLACE INTO digests VALUES (?, ?, ?)", learnt)
+    return digests
+
+
+def path_digests(paths: Iterable[Path]) -> list[str]:
+    return content_digests(File(str(path), ()) for path in paths)
+
+
+def _stamp(file: File) -> str:
+    """What changes whenever the content does, or "" if that cannot be told yet."""
+    try:
+        stat = Path(file.location).stat()
+    except OSError:
+        return ""
+    if time.time_ns() - stat.st_ctime_ns < _SETTLED_NS:
+        return ""
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
+
+
+def _recall(db: sqlite3.Connection, file: File, stamp: str) -> str:
+    if file.location.startswith(S3):
+        return file.etag or UNREADABLE
+    query = "SELECT digest FROM digests WHERE path = ? AND stamp = ?"
+    row = db.execute(query, (os.fsencode(file.location), stamp)).fetchone()
+    return str(row[0]) if row else ""
+
+
+def _digest(file: File) -> str:
+    path = Path(file.location)
+    if not path.is_file():
+        return UNREADABLE
+    try:
+        with path.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
+    except OSError:
+        return UNREADABLE  # ingest reports the cause, with the photo's name

@@ -1,0 +1,69 @@
+"""Decode a listing into a pack, leaving out and recording what cannot be read."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from os2e import progress
+from os2e.arrays import Pixels
+from os2e.data.datasets import check_events, check_losses
+from os2e.data.decoding import UnreadablePhotoError, decode, read_photo
+from os2e.data.duplicates import duplicate_sets, fingerprint
+from os2e.data.listing import Listed, Rejected
+from os2e.data.pack import PIXELS, Catalogue, Pack
+from os2e.data.settings import PhotoSettings, Split, SplitSettings
+from os2e.data.shelf import write_shelf
+from os2e.data.splits import complete_splits
+from os2e.parallel import ahead
+
+
+def ingest(
+    photos: Sequence[Listed],
+    folder: Path,
+    settings: PhotoSettings,
+    *,
+    split: SplitSettings | None = None,
+    make_test: bool = False,
+    keep_pixels: bool = True,
+) -> Pack:
+    """Write a pack of `photos` into `folder`. With `split`, make the splits that they lack."""
+    with ExitStack() as stack:
+        keep = stack.enter_context(write_shelf(folder / PIXELS)).add if keep_pixels else None
+        readable, fingerprints, rejected = _decode_all(photos, settings.short_side_px, keep)
+    check_losses(rejected, len(readable), settings)
+    splits: list[Split] = [photo.split or "train" for photo in readable]
+    if split:
+        check_events((p.event for p in readable if p.split != "val"), (p.event for p in photos))
+        splits = complete_splits(readable, duplicate_sets(fingerprints), split, make_test=make_test)
+    catalogue = Catalogue(
+        paths=[photo.path for photo in readable],
+        events=[photo.event for photo in readable],
+        splits=splits,
+        groups=[photo.group for photo in readable],
+        rejected=rejected,
+    )
+    return Pack.write(folder, catalogue, fingerprints)
+
+
+def _decode_all(
+    photos: Sequence[Listed], short_side: int, keep: Callable[[Pixels], None] | None
+) -> tuple[list[Listed], Pixels, list[Rejected]]:
+    def attempt(photo: Listed) -> tuple[Pixels, Pixels] | Rejected:
+        try:
+            pixels = decode(read_photo(photo.location), short_side)
+        except UnreadablePhotoError as error:
+            return Rejected(path=photo.path, reason=str(error))
+        return pixels, fingerprint(pixels)
+
+    readable, fingerprints, rejected = [], [], []
+    for photo, outcome in zip(progress.tracked(photos), ahead(attempt, photos), strict=True):
+        if isinstance(outcome, Rejected):
+            rejected.append(outcome)
+            continue
+        readable.append(photo)
+        fingerprints.append(outcome[1])
+        if keep:
+            keep(outcome[0])
+    return readable, np.array(fingerprints, dtype=np.uint8), rejected

@@ -1,0 +1,95 @@
+"""Make the splits that the data lacks: seeded, stratified, and without leaks."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from os2e.arrays import IntArray
+from os2e.data.duplicates import connected
+from os2e.data.listing import Listed
+from os2e.data.settings import Split, SplitSettings
+from os2e.errors import UserError
+
+
+def complete_splits(
+    photos: Sequence[Listed], copies: IntArray, settings: SplitSettings, *, make_test: bool
+) -> list[Split]:
+    """Each photo's split: the user's where given, with a missing one cut from the training photos.
+
+    `copies` (photos,) numbers the sets of duplicates. These, albums and groups stay on one side.
+    """
+    splits: list[Split] = [photo.split or "train" for photo in photos]
+    shares: dict[Split, float] = {"test": settings.test} if make_test else {}
+    if settings.val and "val" not in splits:
+        shares["val"] = settings.val
+    units = _units(photos, copies, settings)
+    for index, (split, share) in enumerate(shares.items()):
+        free = [unit for unit in units if all(splits[row] == "train" for row in unit)]
+        for row in _hold_out(photos, free, share, keep=len(shares) - index):
+            splits[row] = split
+        held = {photo.event for photo, at in zip(photos, splits, strict=True) if at == split}
+        if lacking := {photo.event for photo in photos} - held:
+            raise UserError(_too_small(photos, units, min(lacking), len(shares) + 1))
+    return splits
+
+
+def _units(photos: Sequence[Listed], copies: IntArray, settings: SplitSettings) -> list[list[int]]:
+    """The sets of rows that must stay together, in a seeded order."""
+    first_with: dict[tuple[str, object], int] = {}
+    ties = []
+    for row, photo in enumerate(photos):
+        album = photo.album if settings.albums else None
+        for bond in (("copy", copies[row]), ("album", album), ("group", photo.group)):
+            if bond[1] is not None:
+                ties.append((first_with.setdefault(bond, row), row))
+    units = defaultdict(list)
+    for row, unit in enumerate(connected(len(photos), np.array(ties))):
+        units[unit].append(row)
+
+    # Ordering by a hash, not by a shuffle, moves few photos when one is added.
+    def place(unit: list[int]) -> bytes:
+        return hashlib.sha256(f"{settings.seed} {photos[unit[0]].path}".encode()).digest()
+
+    return sorted(units.values(), key=place)
+
+
+def _hold_out(
+    photos: Sequence[Listed], units: list[list[int]], share: float, *, keep: int
+) -> list[int]:
+    """Rows of whole units, about `share` of each class, leaving each class `keep` units."""
+    contents = [Counter(photos[row].event for row in unit) for unit in units]
+    sizes = Counter(photos[row].event for unit in units for row in unit)
+    wanted = {event: max(1.0, share * size) for event, size in sizes.items()}
+    units_left = Counter(event for content in contents for event in content)
+    held: Counter[str] = Counter()
+    taken: set[int] = set()
+
+    def take(index: int) -> None:
+        if all(units_left[event] > keep for event in contents[index]):
+            taken.add(index)
+            held.update(contents[index])
+            units_left.subtract(contents[index].keys())
+
+    for index, content in enumerate(contents):
+        gaps = [(wanted[event] - held[event], count) for event, count in content.items()]
+        if sum(abs(gap - count) - abs(gap) for gap, count in gaps) < 0:
+            take(index)
+    # A class whose every unit overshoots its share gives its smallest.
+    for index in sorted(range(len(units)), key=lambda index: len(units[index])):
+        if not all(held[event] for event in contents[index]):
+            take(index)
+    return [row for index in taken for row in units[index]]
+
+
+def _too_small(photos: Sequence[Listed], units: list[list[int]], event: str, parts: int) -> str:
+    size = sum(photo.event == event for photo in photos)
+    apart = sum(any(photos[row].event == event for row in unit) for unit in units)
+    problem = f'the class "{event}" is too small to split {parts} ways: it has {size} photo(s)'
+    if apart == size:
+        return f"{problem}; add photos or remove the class"
+    return (
+        f"{problem} in {apart} album(s), group(s) or set(s) of duplicates, which stay together; "
+        "add photos, give your own split, or set split.albums=false"
+    )

@@ -1,0 +1,144 @@
+"""Measure the shipped model and its members, and write the figures down."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from os2e.data.listing import Rejected
+from os2e.evaluation import metrics, tables
+from os2e.evaluation.evidence import Evidence
+from os2e.evaluation.summary import Summary
+from os2e.inference.members import kind_of, stream_of
+from os2e.inference.settings import FusionSettings
+from os2e.spreadsheets import write_csv
+
+
+class EventResult(NamedTuple):
+    event: str
+    photos: int
+    accuracy: float | None
+    precision: float | None
+    average_precision: float | None
+    mistaken_for: str | None
+
+
+class Results(NamedTuple):
+    summary: Summary
+    events: list[EventResult]
+    tables: dict[str, tables.Table]
+
+
+def evaluate(evidence: Evidence, fusion: FusionSettings) -> Results:
+    weights, rejected = evidence.manifest.fusion.weights, _rejected(evidence)
+    summary = Summary(
+        metrics={**_headline(evidence), "rejected_photos": len(rejected)},
+        intervals=metrics.intervals(evidence.probabilities, evidence.truth),
+        members={
+            member: evidence.truth.figures(scores.mean(axis=1))
+            for member, scores in evidence.test_scores.items()
+        },
+        weights={member: weight / sum(weights.values()) for member, weight in weights.items()},
+        curves={member: history.curves for member, history in evidence.histories.items()},
+        photos={split: sum(counts.values()) for split, counts in evidence.audit.counts.items()},
+        rejected=rejected,
+        notes=list(_notes(evidence)),
+    )
+    paper_tables = {
+        "responses": tables.responses_table(evidence),
+        "views": tables.views_table(evidence, fusion),
+        "regimes": tables.regimes_table(evidence, fusion),
+    }
+    return Results(summary, list(_by_event(evidence)), paper_tables)
+
+
+def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
+    results.summary.save(folder / "summary.json")
+    events, probabilities, labels = (
+        evidence.manifest.events,
+        evidence.probabilities,
+        evidence.truth.labels,
+    )
+    counts = metrics.confusion(probabilities, labels).tolist()
+    photos = zip(evidence.test_paths, labels, probabilities, strict=True)
+    sheets = {
+        **{name: table.as_rows() for name, table in results.tables.items()},
+        "events": [list(EventResult._fields), *map(list, results.events)],
+        "confusion": [
+            ["true event", *events],
+            *([e, *row] for e, row in zip(events, counts, strict=True)),
+        ],
+        "predictions": [
+            ["path", "true event", *events],
+            *([path, events[label], *scores.round(6).tolist()] for path, label, scores in photos),
+        ],
+    }
+    (folder / "tables").mkdir()
+    for name, rows in sheets.items():
+        with (folder / "tables" / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            write_csv(file, rows)
+
+
+def _headline(evidence: Evidence) -> dict[str, float]:
+    scores, truth = evidence.probabilities, evidence.truth
+    labels = truth.labels
+    chalearn = [
+        metrics.chalearn_average_precision(scores[:, e], labels == e) for e in truth.ranked_events
+    ]
+    found = {
+        **truth.figures(scores).model_dump(),
+        "map_chalearn": float(np.mean(chalearn)),
+        "top1_accuracy": metrics.top_k_accuracy(scores, labels, 1),
+        "top5_accuracy": metrics.top_k_accuracy(scores, labels, 5),
+        "calibration_error": metrics.calibration_error(scores, labels),
+        "declined_share": float(evidence.declined[np.isin(labels, truth.ranked_events)].mean()),
+    }
+    tainted = set(evidence.audit.tainted)
+    clean = np.array([path not in tainted for path in evidence.test_paths])
+    if clean.any():
+        without = truth._replace(labels=labels[clean]).figures(scores[clean])
+        found |= {f"{name}_without_leaks": value for name, value in without.model_dump().items()}
+    return found | {"leaked_photos": len(tainted)}
+
+
+def _by_event(evidence: Evidence) -> Iterator[EventResult]:
+    scores, truth, events = evidence.probabilities, evidence.truth, evidence.manifest.events
+    counts, ranked = metrics.confusion(scores, truth.labels), set(truth.ranked_events)
+    for event, name in enumerate(events):
+        photos, answers, right = counts[event].sum(), counts[:, event].sum(), counts[event, event]
+        wrong = np.where(np.arange(len(events)) == event, 0, counts[event])
+        positive = truth.labels == event
+        yield EventResult(
+            name,
+            int(photos),
+            float(right / photos) if photos else None,
+            float(right / answers) if answers else None,
+            float(metrics.average_precision(scores[:, event], positive))
+            if event in ranked
+            else None,
+            events[wrong.argmax()] if wrong.any() else None,
+        )
+
+
+def _rejected(evidence: Evidence) -> list[Rejected]:
+    return evidence.audit.rejected + [
+        Rejected(path=photo.path, reason=f"auxiliary photo of {stream}: {photo.reason}")
+        for stream, pack in evidence.auxiliary.items()
+        for photo in pack.catalogue.rejected
+    ]
+
+
+def _notes(evidence: Evidence) -> Iterator[str]:
+    for member, history in evidence.histories.items():
+        if kind_of(member) == "data":
+            stream = stream_of(member)
+            yield (
+                f"The data regime of {stream} trained on auxiliary photos of "
+                f"{history.auxiliary_concepts} concepts; {len(evidence.studies[stream].selected)} "
+                "were selected."
+            )
+    if untested := len(evidence.manifest.events) - len(np.unique(evidence.truth.labels)):
+        yield f"{untested} classes have no test photos, and are not in the metrics."
+    if not evidence.val_scores:
+        yield 'Without validation photos there is no calibration, and no "none of these".'

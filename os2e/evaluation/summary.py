@@ -1,0 +1,37 @@
+"""A run's figures, as the command line and MLflow show them."""
+
+from collections.abc import Iterator
+
+from os2e.data.listing import Rejected
+from os2e.records import Record
+from os2e.transfer.history import Curves
+
+Interval = tuple[float, float]
+
+
+class Figures(Record):
+    mean_accuracy: float
+    map: float
+
+
+class Summary(Record):
+    format_version: int = 1
+    metrics: dict[str, float]
+    """The shipped model's, on the test photos, under fixed names."""
+    intervals: dict[str, Interval]
+    members: dict[str, Figures]
+    weights: dict[str, float]
+    """The members' shares of the fusion."""
+    curves: dict[str, Curves]
+    photos: dict[str, int]
+    rejected: list[Rejected]
+    notes: list[str]
+
+    def points(self) -> Iterator[tuple[str, int, float]]:
+        """(name, step, value) of each metric for MLflow."""
+        yield from ((name, 0, value) for name, value in self.metrics.items())
+        for member, figures in self.members.items():
+            yield f"member_accuracy/{member}", 0, figures.mean_accuracy
+        for member, curves in self.curves.items():
+            for name, curve in curves.items():
+                yield from ((f"{name}_loss/{member}", step, loss) for step, loss in curve)

@@ -1,0 +1,38 @@
+"""Make probabilities mean what they say."""
+
+import numpy as np
+import scipy.optimize
+from scipy.special import log_softmax
+
+from os2e.arrays import FloatArray, IntArray
+
+_TEMPERATURES = (0.05, 20.0)
+
+
+def log_of(probabilities: FloatArray) -> FloatArray:
+    return np.log(np.maximum(probabilities, 1e-30, dtype=np.float64))
+
+
+def balanced_weights(labels: IntArray) -> FloatArray:
+    """Weights with a mean of 1, under which every event present counts the same: (photos,)."""
+    weights = 1 / np.bincount(labels)[labels]
+    return np.asarray(weights / weights.mean())
+
+
+def cautious_targets(labels: IntArray, events: int) -> FloatArray:
+    """One-hot rows, less Laplace's 1/(n+2): a few right answers must not teach certainty."""
+    doubt = 1 / (len(labels) + 2)
+    targets = np.full((len(labels), events), doubt / (events - 1))
+    targets[np.arange(len(labels)), labels] = 1 - doubt
+    return targets
+
+
+def fit_temperature(logits: FloatArray, labels: IntArray) -> tuple[float, float]:
+    """The divisor of held-out logits (photos, events) with the least log-loss, and that loss."""
+    targets = cautious_targets(labels, logits.shape[1]) * balanced_weights(labels)[:, None]
+
+    def loss(log_temperature: float) -> float:
+        return float(-(targets * log_softmax(logits / np.exp(log_temperature), axis=1)).sum())
+
+    best = scipy.optimize.minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded")
+    return float(np.exp(best.x)), float(best.fun / len(labels))

@@ -1,0 +1,62 @@
+"""Tell when a photo shows none of the events."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import log_softmax
+
+from os2e.arrays import BoolArray, FloatArray, IntArray, unit_rows
+from os2e.records import Record
+
+
+class Rejection(Record):
+    """A linear score of how familiar a photo is, and the least that a known event reaches."""
+
+    weights: list[float]
+    threshold: float
+
+    def familiarity(self, logits: FloatArray, affinities: Sequence[FloatArray]) -> FloatArray:
+        """Fused logits and each stream's `affinity`, all (photos, events) -> (photos,)."""
+        return _evidence(logits, affinities) @ np.array(self.weights)
+
+    def rejects(self, logits: FloatArray, affinities: Sequence[FloatArray]) -> BoolArray:
+        return self.familiarity(logits, affinities) < self.threshold
+
+
+def event_prototypes(features: FloatArray, labels: IntArray) -> FloatArray:
+    """Each event's mean source features: (photos, features) -> (events, features)."""
+    return np.stack([features[labels == event].mean(axis=0) for event in range(labels.max() + 1)])
+
+
+def affinity(features: FloatArray, prototypes: FloatArray) -> FloatArray:
+    """The cosine between photos and events' prototypes: (photos, events)."""
+    return unit_rows(features) @ unit_rows(prototypes).T
+
+
+def fit_rejection(
+    logits: FloatArray, affinities: Sequence[FloatArray], labels: IntArray, keep_known: float
+) -> Rejection | None:
+    """Fit on held-out photos of known events alone. None if they are too few for `keep_known`.
+
+    Each photo also plays a stranger, with its own event struck from the choices.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    # The conformal rank: at most 1 - keep_known of known events' new photos fall below it.
+    rank = int((len(labels) + 1) * (1 - keep_known) + 1e-9)
+    if rank < 1:
+        return None
+    known = _evidence(logits, affinities)
+    without_own = np.where(np.eye(logits.shape[1], dtype=bool)[labels], -np.inf, logits)
+    both = np.concatenate([known, _evidence(without_own, affinities)])
+    spread = both.std(axis=0) + 1e-9
+    is_known = np.arange(len(both)) < len(known)
+    fitted = LogisticRegression().fit((both - both.mean(axis=0)) / spread, is_known)
+    weights = fitted.coef_[0].clip(min=0) / spread  # more evidence never makes a photo stranger
+    return Rejection(weights=weights.tolist(), threshold=np.sort(known @ weights)[rank - 1])
+
+
+def _evidence(logits: FloatArray, affinities: Sequence[FloatArray]) -> FloatArray:
+    """What speaks for each photo's best event: (photos, 1 + streams)."""
+    best = np.arange(len(logits)), logits.argmax(axis=1)
+    return np.stack([values[best] for values in (log_softmax(logits, axis=1), *affinities)], axis=1)

@@ -1,0 +1,49 @@
+"""The last block of a ViT, computed only for the one token that is read."""
+
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+
+def class_token_only(block: Any) -> nn.Module:
+    """A cheaper equal of a final block whose class token alone is used, if it is a plain one."""
+    attention = block.attn
+    plain = (
+        type(block) is timm.models.vision_transformer.Block
+        and type(attention) is timm.layers.Attention
+        and attention.qkv.bias is not None
+        and attention.gate is None
+        and isinstance(attention.k_norm, nn.Identity)
+        and isinstance(attention.norm, nn.Identity)
+    )
+    return _ClassTokenBlock(block) if plain else block
+
+
+class _ClassTokenBlock(nn.Module):
+    """(crops, tokens, width) -> (crops, 1, width).
+
+    With one query, keys and values need not be formed: the key matrix moves onto the query, and
+    the value matrix acts after the tokens are mixed. The key bias cancels in the softmax.
+    """
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.block: Any = block
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        block, attention = self.block, self.block.attn
+        shape = (3, attention.num_heads, attention.head_dim)
+        to_query, to_key, to_value = attention.qkv.weight.view(*shape, -1).unbind()
+        query_bias, _, value_bias = attention.qkv.bias.view(shape).unbind()
+
+        normed = block.norm1(tokens)
+        query = torch.einsum("nd,hcd->nhc", normed[:, 0], to_query) + query_bias
+        probe = torch.einsum("nhc,hcd->nhd", query * attention.scale, to_key)
+        mixed = (probe @ normed.transpose(1, 2)).softmax(dim=-1) @ normed
+        values = torch.einsum("nhd,hcd->nhc", mixed, to_value) + value_bias
+
+        token: Tensor = tokens[:, :1] + block.ls1(attention.proj(values.flatten(1)[:, None]))
+        update: Tensor = block.ls2(block.mlp(block.norm2(token)))
+        return token + update

@@ -1,0 +1,106 @@
+"""Find or download the files of a source network, without loading them."""
+
+import hashlib
+import json
+import shutil
+import urllib.request
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from os2e.data.digests import path_digests
+from os2e.errors import UserError
+from os2e.home import home
+from os2e.networks.settings import SourceSettings, is_url
+
+_VOCABULARIES = Path(__file__).with_name("vocabularies")
+
+
+def source_files(source: SourceSettings) -> dict[str, Path]:
+    """The files by their role: "weights", and where they apply "config", "classes", "tokenizer"."""
+    files = {}
+    if source.classes:
+        built_in = {path.stem: path for path in _VOCABULARIES.glob("*.txt")}
+        files["classes"] = built_in.get(source.classes) or _local(source.classes)
+    if source.checkpoint:
+        files["weights"] = _local(source.checkpoint, source.sha256)
+    elif source.kind == "timm":
+        files["config"] = _model_file(source.model, "config.json")
+        files["weights"] = _model_file(source.model, "model.safetensors")
+    else:
+        files["config"] = _model_file(source.model, "open_clip_config.json")
+        files["weights"] = _model_file(source.model, "open_clip_model.safetensors")
+        if "hf_tokenizer_name" in json.loads(files["config"].read_bytes())["model_cfg"]["text_cfg"]:
+            files["tokenizer"] = _model_file(source.model, "tokenizer.json")
+    return files
+
+
+def source_digests(source: SourceSettings) -> dict[str, str]:
+    """The identity of a source network: the content of its files."""
+    files = source_files(source)
+    digests = dict(zip(files, path_digests(files.values()), strict=True))
+    if source.sha256 and digests["weights"] != source.sha256:
+        raise _wrong_digest(str(source.checkpoint), digests["weights"], source.sha256)
+    return digests
+
+
+def source_licence(source: SourceSettings) -> str:
+    from huggingface_hub import metadata_load
+
+    if source.licence or source.checkpoint:
+        return source.licence or "not stated"
+    try:
+        card = metadata_load(_model_file(source.model, "README.md")) or {}
+    except UserError:
+        return "not stated"
+    return str(card.get("license", "not stated"))
+
+
+def _model_file(model: str, name: str) -> Path:
+    if (folder := Path(model).expanduser()).is_dir():
+        return _local(str(folder / name))
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository = model if "/" in model else f"timm/{model}"
+    try:
+        # A cached file is used as it is: runs work offline, and weights never change unasked.
+        cached = try_to_load_from_cache(repository, name)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
+    except Exception as error:  # the hub's client raises its own errors, and its transport's
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f'cannot get {name} of "{repository}" ({cause}); give a model\'s full name, such as '
+            "resnet18.a1_in1k, or a folder that holds its files"
+        ) from error
+
+
+def _local(location: str, sha256: str | None = None) -> Path:
+    if not is_url(location):
+        if not (path := Path(location).expanduser()).is_file():
+            raise UserError(f"{location}: no such file")
+        return path
+    name = hashlib.sha256(f"{location} {sha256}".encode()).hexdigest()[:16]
+    path = home() / "downloads" / f"{name}{Path(location).suffix}"
+    if not path.exists():
+        _download(location, path, sha256)
+    return path
+
+
+def _download(url: str, path: Path, sha256: str | None) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent) as scratch:
+        partial = Path(scratch, path.name)
+        try:
+            with urllib.request.urlopen(url, timeout=30) as response, partial.open("wb") as file:
+                shutil.copyfileobj(response, file)
+        except OSError as error:
+            raise UserError(
+                f"cannot download {url} ({error}); fetch it and give its path"
+            ) from error
+        if sha256 and (found := path_digests([partial])[0]) != sha256:
+            raise _wrong_digest(url, found, sha256)
+        partial.replace(path)
+
+
+def _wrong_digest(checkpoint: str, found: str, expected: str) -> UserError:
+    return UserError(f"{checkpoint}: its SHA-256 is {found}, but sha256 says {expected}")

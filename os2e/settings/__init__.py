@@ -1,0 +1,1 @@
+"""A run's settings: their schema, and how presets, files and assignments combine."""

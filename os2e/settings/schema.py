@@ -1,0 +1,78 @@
+"""Every setting of a run. Each section is declared beside the code that it steers."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from os2e.data.settings import PhotoSettings, SplitSettings
+from os2e.inference.settings import (
+    FusionSettings,
+    InferenceSettings,
+    PackageSettings,
+    StreamName,
+    ViewSettings,
+)
+from os2e.networks.settings import Device, SourceSettings, TrainedBlocks
+from os2e.records import Record
+from os2e.transfer.settings import REGIME_NAMES, Regime, TrainingSettings
+
+
+class StreamSettings(Record):
+    name: StreamName
+    """Lower-case letters, digits, "-" and "_"."""
+    source: SourceSettings
+    concepts: int = Field(150, ge=2)
+    """How many concepts algorithm 1 selects."""
+    auxiliary: str | None = None
+    """Photos of the source's concepts, laid out like DATA, for the data regime."""
+    alpha: float = Field(0.25, ge=0)
+    """The weight of the knowledge regime's soft-code loss."""
+    beta: float = Field(0.5, ge=0)
+    """The weight of the data regime's auxiliary loss."""
+    trained_blocks: TrainedBlocks = 1
+    """How many of the trunk's last blocks are fine-tuned, or "all"."""
+    learning_rate: float = Field(1e-5, gt=0)
+
+
+class Settings(Record):
+    version: int = Field(1, ge=1, le=1)
+    """The format of a settings file."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds all that is trained."""
+    device: Device = "auto"
+    """Where networks run. "auto" is CUDA, else MPS, else the CPU."""
+    background: str | None = None
+    """A class of photos that show no event. It stays out of mAP, and means "none of these"."""
+    descriptions: dict[str, str] = Field(default_factory=dict)
+    """A sentence for any class whose name says little, such as `{"07": "a street parade"}`."""
+    regimes: Annotated[tuple[Regime, ...], Field(min_length=1)] | None = None
+    """The regimes to train. By default all, the data regime where there are auxiliary photos."""
+    diversity: float = Field(0.5, ge=0)
+    """Algorithm 1's λ."""
+    streams: tuple[StreamSettings, ...] = Field(min_length=1)
+    photos: PhotoSettings = PhotoSettings()
+    split: SplitSettings = SplitSettings()
+    response_views: ViewSettings = ViewSettings()
+    training: TrainingSettings = TrainingSettings()
+    inference: InferenceSettings = InferenceSettings()
+    fusion: FusionSettings = FusionSettings()
+    package: PackageSettings = PackageSettings()
+
+    def regimes_of(self, stream: StreamSettings) -> list[Regime]:
+        wanted = [regime for regime in REGIME_NAMES if regime in (self.regimes or REGIME_NAMES)]
+        return [regime for regime in wanted if regime != "data" or stream.auxiliary]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len({stream.name for stream in self.streams}) < len(self.streams):
+            raise ValueError("two streams have the same name")
+        lacking = [stream.name for stream in self.streams if not stream.auxiliary]
+        unable = len(lacking) == len(self.streams) or not all(map(self.regimes_of, self.streams))
+        if "data" in (self.regimes or ()) and unable:
+            raise ValueError(f"the data regime needs photos: set streams.{lacking[0]}.auxiliary")
+        largest = max(*self.response_views.sizes_px, *self.inference.views.sizes_px)
+        if largest > self.photos.short_side_px:
+            raise ValueError(f"a view of {largest} pixels needs photos.short_side_px={largest}")
+        if self.training.crops == "cached" and self.response_views.grid > 1:
+            raise ValueError("training.crops=cached needs response_views.grid=1; use random crops")
+        return self

@@ -1,0 +1,103 @@
+"""The bundle as an MLflow model: save it, register it, and find it again."""
+
+import re
+import shutil
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mlflow
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+
+from os2e.disk import link_tree
+from os2e.errors import UserError
+from os2e.tracking.artifacts import Artifacts
+from os2e.tracking.runs import run_artifact
+from os2e.tracking.store import Store, connect
+
+MODEL = "model"
+BUNDLE = "bundle"
+_PACKAGE = Path(__file__).parents[1]
+_REQUIREMENTS = (
+    "mlflow", "numpy", "pandas", "pillow", "pillow-heif", "pydantic", "safetensors", "scipy",
+    "timm", "torch", "torchvision", "huggingface-hub",
+)  # fmt: skip
+_SIGNATURE = ModelSignature(
+    inputs=Schema([ColSpec("binary", "photo")]),
+    outputs=Schema(
+        [
+            ColSpec("string", "event", required=False),
+            ColSpec("string", "closest", required=False),
+            ColSpec("double", "probability", required=False),
+            ColSpec("string", "scores", required=False),
+            ColSpec("string", "error", required=False),
+        ]
+    ),
+    params=ParamSchema([ParamSpec("always_answer", "boolean", False)]),
+)
+
+
+def save_model(bundle: Path, folder: Path) -> None:
+    """Write a pyfunc model that carries the bundle and os2e's own code, and no pickle."""
+    # MLflow warns when there is no input example, which would be one of the user's photos.
+    with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        code = Path(scratch, "os2e")
+        shutil.copytree(_PACKAGE, code, ignore=shutil.ignore_patterns("__pycache__"))
+        (placeholder := Path(scratch, BUNDLE)).mkdir()
+        mlflow.pyfunc.save_model(
+            str(folder),
+            loader_module="os2e.tracking.pyfunc",
+            data_path=str(placeholder),
+            code_paths=[str(code)],
+            signature=_SIGNATURE,
+            pip_requirements=[
+                f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS
+            ],
+        )
+    link_tree(bundle, folder / "data" / BUNDLE)
+
+
+def check_model_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w .-]*", name):
+        raise UserError(f'cannot register as "{name}"; use letters, digits, "_", "-" and "."')
+
+
+def register(store: Store, run_id: str, name: str) -> str:
+    """Add the run's model to the registry, and return its `models:/` URI."""
+    try:
+        store.client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    source = f"{store.client.get_run(run_id).info.artifact_uri}/{MODEL}"
+    return f"models:/{name}/{store.client.create_model_version(name, source, run_id).version}"
+
+
+def find_bundle(model: str) -> Path:
+    """The bundle of a run (an id, a prefix or "latest") or of a `models:/` URI."""
+    within = f"{MODEL}/data/{BUNDLE}"
+    if model.startswith("models:/"):
+        store = connect(create=False)
+        return Artifacts(store, _registered_run(store, model)).fetch(within)
+    if not re.fullmatch("latest|[0-9a-f]+", model):
+        raise UserError(f"{model}: not a bundle folder, a run's id or a models:/ URI")
+    return run_artifact(connect(create=False), model, within)
+
+
+def _registered_run(store: Store, uri: str) -> str:
+    match = re.fullmatch(r"models:/([^/@]+)(?:/(\d+|latest)|@(.+))", uri)
+    if not match:
+        raise UserError(f"{uri}: expected models:/NAME/VERSION or models:/NAME@ALIAS")
+    name, number, alias = match.groups()
+    try:
+        if alias:
+            return str(store.client.get_model_version_by_alias(name, alias).run_id)
+        if number == "latest":
+            versions = store.client.get_registered_model(name).latest_versions
+            number = max((int(found.version) for found in versions), default=1)
+        return str(store.client.get_model_version(name, str(number)).run_id)
+    except MlflowException as error:
+        raise UserError(f"{uri}: {error.message}") from error

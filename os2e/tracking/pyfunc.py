@@ -1,0 +1,35 @@
+"""What MLflow loads for a published model."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from os2e.inference.recogniser import Prediction, Recogniser
+
+
+class EventModel:
+    def __init__(self, bundle: Path) -> None:
+        self._recogniser = Recogniser(bundle)
+
+    def predict(self, photos: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        """A row for each photo's bytes in the column "photo". Paths and URLs are never opened."""
+        predictions = self._recogniser.predict_bytes(photos["photo"], **(params or {}))
+        return pd.DataFrame(map(_row, predictions), dtype=object)
+
+
+def _row(prediction: Prediction) -> dict[str, object]:
+    scores = prediction.get("scores")
+    return {
+        "event": prediction.get("event"),
+        "closest": prediction.get("closest"),
+        "probability": max(scores.values()) if scores else None,
+        "scores": json.dumps(scores, ensure_ascii=False) if scores else None,
+        "error": prediction.get("error"),
+    }
+
+
+def _load_pyfunc(bundle: str) -> EventModel:
+    """MLflow's entry point."""
+    return EventModel(Path(bundle))

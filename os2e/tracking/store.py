@@ -1,0 +1,131 @@
+"""The connection to MLflow: the user's server, or SQLite and a folder in the os2e home."""
+
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import requests
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
+
+from os2e.errors import UserError
+from os2e.home import home
+
+_MAX_PARAM_CHARS = 5000
+# MLflow stores absolute paths in these.
+_PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+class Store:
+    """Pipeline runs live in one experiment, and their stages in a sibling."""
+
+    def __init__(self, server: str | None, folder: Path, experiment: str) -> None:
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        self.folder = folder
+        self.uri = server or f"sqlite:///{quote(str(folder / 'mlflow.db'))}"
+        self._own = server is None
+        folder.mkdir(parents=True, exist_ok=True)
+        # Processes that race to create the database leave it broken for good.
+        with FileLock(folder / "mlflow.lock"):
+            try:
+                self.client: Any = MlflowClient(self.uri, self.uri)
+                self._check_reachable()
+                self.runs_experiment = self._experiment(experiment)
+                self.stages_experiment = self._experiment(f"{experiment} stages")
+            except MlflowException as error:
+                host = urlsplit(self.uri).hostname or self.uri.partition(":")[0]
+                raise UserError(
+                    f"cannot use MLflow at {host} ({error.error_code}); check MLFLOW_TRACKING_URI "
+                    "and its sign-in variables"
+                ) from error
+            if self._own:
+                self._follow_a_move()
+
+    def log_params(self, run_id: str, params: Mapping[str, str]) -> None:
+        batch = [Param(key, value[:_MAX_PARAM_CHARS]) for key, value in params.items()]
+        self.client.log_batch(run_id, params=batch)
+
+    def log_metrics(self, run_id: str, points: Iterable[tuple[str, int, float]]) -> None:
+        """`points` are (name, step, value)."""
+        now = int(time.time() * 1000)
+        batch = [Metric(name, value, now, step) for name, step, value in points]
+        self.client.log_batch(run_id, metrics=batch)
+
+    def set_status(self, run_id: str, status: str) -> None:
+        if status in ("SCHEDULED", "RUNNING"):
+            self.client.update_run(run_id, status)
+        else:
+            self.client.set_terminated(run_id, status)
+
+    def _check_reachable(self) -> None:
+        """MLflow's own client would retry a wrong address for minutes."""
+        address = urlsplit(self.uri)
+        if address.scheme in ("http", "https"):
+            try:
+                requests.get(f"{self.uri.rstrip('/')}/health", timeout=5)
+            except requests.exceptions.SSLError:
+                pass  # it answers; certificates are for MLflow's client to judge
+            except requests.RequestException as error:
+                raise UserError(
+                    f"nothing answers at {address.netloc.rpartition('@')[2]}; "
+                    "check MLFLOW_TRACKING_URI"
+                ) from error
+
+    def _experiment(self, name: str) -> str:
+        found = self.client.get_experiment_by_name(name)
+        if found is None:
+            location = (self.folder / "artifacts").as_uri() if self._own else None
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            try:
+                return str(self.client.create_experiment(name, location, tags))
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
+                return self._experiment(name)  # another machine was first
+        if found.lifecycle_stage == "deleted":
+            raise UserError(
+                f'the MLflow experiment "{name}" is deleted; restore it, or name another in '
+                "MLFLOW_EXPERIMENT_NAME"
+            )
+        return str(found.experiment_id)
+
+    def _follow_a_move(self) -> None:
+        marker, here = self.folder / "location.txt", self.folder.as_uri()
+        before = marker.read_text() if marker.exists() else None
+        if before == here:
+            return
+        if before:
+            with closing(sqlite3.connect(self.folder / "mlflow.db", timeout=60)) as db, db:
+                for table, column in _PATH_COLUMNS:
+                    update = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
+                    db.execute(update, (f"{before}/artifacts", f"{here}/artifacts"))
+        marker.write_text(here)
+
+
+def has_store() -> bool:
+    return bool(os.environ.get("MLFLOW_TRACKING_URI")) or (home() / "mlflow.db").exists()
+
+
+def connect(*, create: bool = True) -> Store:
+    """The store that `MLFLOW_TRACKING_URI`, `MLFLOW_EXPERIMENT_NAME` and `OS2E_HOME` name."""
+    if not (create or has_store()):
+        raise UserError(f"there are no runs in {home()}; start one with: os2e run DATA")
+    server = os.environ.get("MLFLOW_TRACKING_URI") or None
+    return _connect(server, home(), os.environ.get("MLFLOW_EXPERIMENT_NAME") or "os2e")
+
+
+_connect = cache(Store)

@@ -1,0 +1,24 @@
+"""Start MLflow's web interface on the store."""
+
+import os
+import sys
+from typing import NoReturn
+
+from os2e.tracking.store import Store
+
+
+def runs_page(store: Store, server: str) -> str:
+    return f"{server.rstrip('/')}/#/experiments/{store.runs_experiment}/runs"
+
+
+def become_server(store: Store, port: int) -> NoReturn:
+    """Replace this process with MLflow's server, on loopback."""
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    environment = {
+        **os.environ,
+        # In the environment, a database's password stays out of the list of processes.
+        "MLFLOW_BACKEND_STORE_URI": store.uri,
+        "MLFLOW_DEFAULT_ARTIFACT_ROOT": (store.folder / "artifacts").as_uri(),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # 2 GB of workers that nothing here uses
+    }
+    os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)

@@ -1,0 +1,41 @@
+"""A stream's members that leave the source network as it is."""
+
+from pathlib import Path
+
+import numpy as np
+from scipy.special import softmax
+from threadpoolctl import threadpool_limits
+
+from os2e.arrays import FloatArray
+from os2e.data.pack import Pack
+from os2e.inference.members import NAMED_PROBE, PROBE, ZERO_SHOT, fits_of, network_path
+from os2e.networks.heads import Head
+from os2e.networks.tensors import save_modules
+from os2e.transfer.probe import Linear, fit_probe, out_of_fold, tune_probe
+
+
+@threadpool_limits.wrap(limits=1, user_api="blas")  # numpy's and scipy's pools fight each other
+def write_frozen_heads(
+    features: FloatArray,
+    pack: Pack,
+    names: FloatArray | None,
+    folder: Path,
+    *,
+    refit: bool,
+    seed: int,
+) -> None:
+    """Write the probe and, given the events' zero-shot weights, zero-shot and the named probe."""
+    labels, events, train = pack.labels(), len(pack.events), pack.rows("train")
+    plain, named = tune_probe(features[train], labels[train], names, seed)
+    for fit, rows in fits_of(pack, refit=refit).items():
+        heads = {PROBE: fit_probe(features[rows], labels[rows], events, plain, None)}
+        if names is not None:
+            heads[ZERO_SHOT] = Linear(names, np.zeros(events))
+            heads[NAMED_PROBE] = fit_probe(features[rows], labels[rows], events, named, names)
+        for kind, linear in heads.items():
+            save_modules(network_path(folder, fit, kind), head=Head(*linear, unit=True))
+
+    # Second opinions on the training labels, for the report.
+    seen = pack.rows("train", "val")
+    logits = out_of_fold(features[seen], labels[seen], events, named, names, seed)
+    np.save(folder / "out-of-fold.npy", softmax(logits, axis=1).astype(np.float32))

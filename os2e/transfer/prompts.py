@@ -1,0 +1,34 @@
+"""The sentences that stand for an event in a text tower."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from os2e.arrays import FloatArray
+from os2e.networks.card import plain_words
+from os2e.networks.files import source_files
+from os2e.networks.settings import SourceSettings
+
+_TEMPLATES = (
+    "a photo of {}.",
+    "a photo of a {} event.",
+    "a news photo of {}.",
+    "people at a {}.",
+)
+
+
+def event_prompts(event: str, description: str | None = None) -> list[str]:
+    """The user's description as it is, or sentences about the name without a leading number."""
+    if description:
+        return [description]
+    name = plain_words(re.sub(r"^\d+[\W_]+", "", event))
+    return [template.format(name) for template in _TEMPLATES]
+
+
+def zero_shot_weights(
+    source: SourceSettings, events: Sequence[str], descriptions: Mapping[str, str]
+) -> FloatArray:
+    """A classifier of unit features made from words alone: (events, features)."""
+    from os2e.networks.text import TextTower
+
+    prompts = [event_prompts(event, descriptions.get(event)) for event in events]
+    return TextTower(source_files(source)).classifier(prompts).numpy()

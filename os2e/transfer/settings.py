@@ -1,0 +1,33 @@
+"""Settings that steer fine-tuning."""
+
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from os2e.records import Record
+
+Regime = Literal["initialization", "knowledge", "data"]
+REGIME_NAMES: tuple[Regime, ...] = get_args(Regime)
+
+
+class TrainingSettings(Record):
+    head: Literal["probe", "fresh"] = "probe"
+    """Start the event head from the frozen probe, or at random as the paper does."""
+    crops: Literal["cached", "random"] = "cached"
+    """Train on the cached activations of the response views, or on the paper's random crops."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """SGD has a momentum of 0.9."""
+    schedule: Literal["cosine", "step"] = "cosine"
+    """A warm-up and a cosine decay, or a tenfold drop after 40% and 80% of the steps."""
+    epochs: float = Field(4, gt=0)
+    """Passes over the training photos."""
+    steps: int | None = Field(None, gt=0)
+    """A number of steps to take instead."""
+    batch_size: int = Field(32, gt=0)
+    dropout: float = Field(0, ge=0, lt=1)
+    """Before the event head."""
+    weight_decay: float = Field(0, ge=0)
+    balance: bool = True
+    """Weight the loss so that every event counts the same, however many photos it has."""
+    refit: bool = True
+    """After the fit that validation photos judge, train the shipped network on those too."""

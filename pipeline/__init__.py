@@ -1,0 +1,1 @@
+"""The KFP pipeline, its presets, and running it."""

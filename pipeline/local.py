@@ -1,0 +1,124 @@
+"""Run the DAG on this machine with `kfp.local`, doing its tasks' work in this process."""
+
+import json
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from multiprocessing.connection import Client, Listener
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import quote
+
+from kfp import local
+
+from os2e.components.jobs import Plan, load_plan
+from os2e.components.plan import ENCODED
+from os2e.components.tasks import HOST_SOCKET, call
+from os2e.data import storage
+from os2e.pipeline.photos import photo_pipeline
+from os2e.settings.schema import Settings
+from os2e.tracking.runs import stop_run
+from os2e.tracking.store import connect
+
+_DAG_ENDED = b"[]"
+
+
+def run_locally(
+    data: str,
+    settings: Settings,
+    *,
+    preset: str,
+    on_plan: Callable[[Plan], None] = lambda plan: None,
+) -> Plan:
+    """Run to the end and return the plan, or raise what the failing task raised."""
+    plans: list[Plan] = []
+
+    def perform(function: str, *arguments: str) -> Any:
+        result = call(function, *arguments)
+        if function == "plan.plan_run":
+            plans.append(load_plan(result))
+            on_plan(plans[0])
+        return result
+
+    arguments = {
+        "data": _data_argument(data),
+        "preset": preset,
+        "settings": _json_argument(settings.model_dump(mode="json")),
+    }
+    try:
+        host(photo_pipeline(), arguments, perform)
+    except BaseException as error:
+        if plans:
+            status = "FAILED" if isinstance(error, Exception) else "KILLED"
+            stop_run(connect(), plans[0].run_id, status)
+        raise
+    return plans[0]
+
+
+def host(pipeline: Any, arguments: dict[str, str], perform: Callable[..., Any]) -> None:
+    """Let KFP schedule `pipeline` on a thread, and `perform` the calls that its tasks hand over."""
+    failures: list[BaseException] = []
+    with TemporaryDirectory(prefix="os2e-") as scratch, _hosting(Path(scratch)) as listener:
+
+        def schedule() -> None:
+            try:
+                pipeline(**arguments)
+            except Exception as error:
+                log = Path(scratch, "kfp.log").read_text(errors="replace")
+                error.add_note(f"The end of KFP's log:\n{log[-3000:]}")
+                failures.append(error)
+            finally:
+                with Client(listener.address) as connection:
+                    connection.send_bytes(_DAG_ENDED)
+
+        scheduler = threading.Thread(target=schedule, daemon=True)
+        scheduler.start()
+        # After a failure KFP still starts the tasks that it has queued: those are turned away.
+        while scheduler.is_alive():
+            try:
+                with listener.accept() as connection:
+                    if (request := connection.recv_bytes()) == _DAG_ENDED:
+                        break
+                    reply = {} if failures else {"result": perform(*json.loads(request))}
+                    connection.send_bytes(json.dumps(reply).encode())
+            except BaseException as error:
+                failures.append(error)
+    if failures:
+        raise next((error for error in failures if not isinstance(error, Exception)), failures[0])
+
+
+@contextmanager
+def _hosting(scratch: Path) -> Iterator[Listener]:
+    """A socket for the tasks in a private folder, KFP's log set aside, SIGTERM as Ctrl-C."""
+    (workspace := scratch / "workspace").mkdir()
+    local.init(local.SubprocessRunner(use_venv=False), str(scratch / "outputs"), str(workspace))
+    # KFP warns of the image's name, and of settings that only a cluster uses.
+    warnings.filterwarnings("ignore", module=r"kfp\.local")
+    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    address = os.environ[HOST_SOCKET] = str(scratch / "host")
+    try:
+        with (
+            Listener(address) as listener,
+            (scratch / "kfp.log").open("w", buffering=1, errors="replace") as log,
+            redirect_stdout(log),
+        ):
+            yield listener
+    finally:
+        del os.environ[HOST_SOCKET]
+        signal.signal(signal.SIGTERM, on_term)
+
+
+# `kfp.local` puts the interpreter's path for "python3" in any argument, and expands "{{$...}}".
+
+
+def _data_argument(data: str) -> str:
+    return ENCODED + quote(os.fsencode(storage.absolute(data))).replace("python3", "python%33")
+
+
+def _json_argument(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text.replace("python3", r"python\u0033").replace("$", r"\u0024")
