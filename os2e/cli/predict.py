@@ -80,7 +80,8 @@ def _csv_rows(
             max(scores, default=None),
             answer.get("error"),
             *([_because(answer)] if explain else []),
-            *(scores or [None] * len(events)),
+            *scores,
+            *[None] * (len(events) - len(scores)),
         ]
 
 

@@ -114,15 +114,15 @@ def _print_summary(run_id: str, summary: "Summary", model_uri: str | None) -> No
         (f"on {summary.photos['test']} test photos, %", "mean accuracy", "mAP", "weight"),
         [*members, shipped],
     )
+    top5 = percent(metrics["top5_accuracy"])
     low, high = map(percent, summary.intervals["mean_accuracy"])
     say()
-    say(
-        f"Mean accuracy: {low} to {high} (95% interval). Top-5: {percent(metrics['top5_accuracy'])}."
-    )
+    say(f"Mean accuracy: {low} to {high} (95% interval). Top-5: {top5}.")
     if metrics["leaked_photos"]:
+        without = percent(metrics.get("mean_accuracy_without_leaks"))
         say(
             f"{metrics['leaked_photos']:.0f} test photos leak across splits or conflict in their "
-            f"labels; without them the mean accuracy is {percent(metrics.get('mean_accuracy_without_leaks'))}."
+            f"labels; without them the mean accuracy is {without}."
         )
     for note in summary.notes:
         say(note)

@@ -85,7 +85,7 @@ def _curve(
 
     total = train.shape[1]
     sizes = sorted({max(2, round(share * len(selected))) for share in _SHARES})
-    subsets = [np.arange(total)]
+    subsets: list[IntArray] = [np.arange(total)]
     for size in sizes:
         subsets += [selected[:size], *(rng.permutation(total)[:size] for _ in range(_RANDOM_DRAWS))]
     with_all, *others = ahead(accuracy, progress.tracked(subsets))

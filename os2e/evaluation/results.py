@@ -62,7 +62,7 @@ def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
     )
     counts = metrics.confusion(probabilities, labels).tolist()
     photos = zip(evidence.test_paths, labels, probabilities, strict=True)
-    sheets = {
+    sheets: dict[str, list[list[object]]] = {
         **{name: table.as_rows() for name, table in results.tables.items()},
         "events": [list(EventResult._fields), *map(list, results.events)],
         "confusion": [

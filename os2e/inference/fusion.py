@@ -30,9 +30,9 @@ class Fusion(Record):
         """Members' (photos, views, events) -> (photos, events)."""
         members = np.stack([scores[member].mean(axis=1) for member in self.weights], axis=-1)
         weights = np.array(list(self.weights.values()))
-        if self.pooling == "arithmetic":
-            return log_of(members @ weights) / self.temperature
-        return log_of(members) @ weights / self.temperature
+        arithmetic = self.pooling == "arithmetic"
+        pooled = log_of(members @ weights) if arithmetic else log_of(members) @ weights
+        return np.asarray(pooled / self.temperature)
 
     def probabilities(self, scores: Scores) -> FloatArray:
         return np.asarray(softmax(self.logits(scores), axis=1))

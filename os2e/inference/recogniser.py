@@ -202,7 +202,7 @@ def _reasons(stream: LoadedStream, response: FloatArray, event: int) -> list[str
 
 
 def _files(paths: Iterable[Location]) -> Iterator[str]:
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(path) for path in paths):
         if (path.startswith(storage.S3) and not storage.is_file(path)) or Path(path).is_dir():
             found = (file.location for file in without_sidecars(storage.walk(path)))
             first = next(found, None)

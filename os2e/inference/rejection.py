@@ -17,7 +17,7 @@ class Rejection(Record):
 
     def familiarity(self, logits: FloatArray, affinities: Sequence[FloatArray]) -> FloatArray:
         """Fused logits and each stream's `affinity`, all (photos, events) -> (photos,)."""
-        return _evidence(logits, affinities) @ np.array(self.weights)
+        return np.asarray(_evidence(logits, affinities) @ self.weights)
 
     def rejects(self, logits: FloatArray, affinities: Sequence[FloatArray]) -> BoolArray:
         return self.familiarity(logits, affinities) < self.threshold

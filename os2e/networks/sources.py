@@ -133,7 +133,7 @@ def _image_tower(model: dict[str, Any], name: str) -> tuple[str, dict[str, Any]]
     """The timm architecture and arguments that equal an open_clip model's image tower."""
     vision = model["vision_cfg"]
     if architecture := vision.get("timm_model_name"):
-        if architecture.startswith("vit_") and vision.get("timm_proj") == "none":
+        if "vit" in architecture and vision.get("timm_proj") == "none":
             return architecture, {"num_classes": 0, "img_size": vision["image_size"]}
     elif isinstance(vision["layers"], int):
         return f"vit_base_patch32_clip_{'quickgelu_' if model.get('quick_gelu') else ''}224", {

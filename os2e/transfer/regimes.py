@@ -40,7 +40,7 @@ class Knowledge(AuxiliaryLoss):
 
     def forward(self, top: Top, features: Tensor, rows: IntArray) -> Tensor:
         codes = torch.from_numpy(self._codes[rows]).to(features)
-        return -(codes * self.head(features).log_softmax(dim=1)).sum(dim=1).mean()
+        return F.cross_entropy(self.head(features), codes)
 
 
 class Data(AuxiliaryLoss):

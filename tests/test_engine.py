@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from os2e.inference.engine import Engine, Readout
+from os2e.inference.settings import PAPER_VIEWS, View
+from os2e.inference.views import crop_starts, crop_windows
+from os2e.networks.sources import build_source
+from os2e.networks.trunk import cut
+
+from samples import as_input, picture
+
+PHOTOS = [
+    np.asarray(picture(seed, size))
+    for seed, size in enumerate([(400, 300), (250, 410), (404, 301)])
+]
+DEVICES = [
+    pytest.param(name, marks=pytest.mark.skipif(not present, reason=f"needs {name}"))
+    for name, present in [("cuda", torch.cuda.is_available()), ("mps", torch.mps.is_available())]
+]
+
+
+def read(settings, photos, *, exact=False, device="cpu", views=PAPER_VIEWS.all):
+    source = build_source(settings)
+    engine = Engine(cut(source, 1), torch.device(device), exact=exact)
+    readout = Readout(engine.top, source.head.to(device).probabilities)
+    return engine.read(photos, views, {"p": readout})["p"]
+
+
+def plain_crops(photo):
+    """Section 5, written without the library."""
+    image = Image.fromarray(photo)
+    for keep_ratio in (True, False):
+        for size in (256, 384, 512):
+            scaled = [round(side * size / min(image.size)) for side in image.size]
+            width, height = scaled if keep_ratio else (size, size)
+            resized = image.resize((width, height), Image.Resampling.BICUBIC)
+            for top in (0, (height - 224) // 2, height - 224):
+                for left in (0, (width - 224) // 2, width - 224):
+                    yield np.asarray(resized.crop((left, top, left + 224, top + 224)))
+
+
+@torch.no_grad()
+def test_exact_equals_a_plain_loop_over_the_54_crops(classifier):
+    settings, network = classifier
+    ours = read(settings, PHOTOS, exact=True)
+    for photo, by_view in zip(PHOTOS, ours, strict=True):
+        each = torch.cat([network(as_input(crop[None])).softmax(1) for crop in plain_crops(photo)])
+        assert len(each) == 54
+        assert np.abs(by_view - each.view(6, 9, -1).mean(1).numpy()).max() < 1e-4
+
+
+def test_pooled_crops_are_close_to_separate_ones_with_one_pass_a_view(classifier, monkeypatch):
+    exact = read(classifier[0], PHOTOS, exact=True)
+    passes, encode = [], Engine.encode
+    monkeypatch.setattr(Engine, "encode", lambda self, x: passes.append(len(x)) or encode(self, x))
+    pooled = read(classifier[0], PHOTOS)
+    assert sum(passes) == 6 * len(PHOTOS)
+    assert len(passes) < sum(passes)  # photos share batches
+    between_photos = np.abs(exact - np.roll(exact, 1, axis=0)).mean()
+    assert np.abs(pooled - exact).mean() < between_photos / 2
+
+
+def test_a_photos_scores_do_not_depend_on_its_batch(classifier, clip):
+    for settings in (classifier[0], clip[0]):
+        views = [View("keep", 256, 3), View("square", 224, 1)]
+        alone = np.concatenate([read(settings, [photo], views=views) for photo in PHOTOS])
+        assert read(settings, PHOTOS, views=views) == pytest.approx(alone, abs=1e-5)
+
+
+def test_crop_geometry_on_a_case_worked_on_paper():
+    assert crop_starts(341, 3) == [0, 58, 117]
+    assert crop_starts(341, 1) == [58]
+    sevenths = [[1, 1, 1, 1, 1, 1, 1, 0], [0.5, 1, 1, 1, 1, 1, 1, 0.5], [0, 1, 1, 1, 1, 1, 1, 1]]
+    assert 7 * crop_windows(256, 8, 3) == pytest.approx(np.array(sevenths))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_mixed_precision_on_a_gpu_is_close_to_the_cpu(classifier, device):
+    on_gpu = read(classifier[0], PHOTOS, device=device)
+    assert on_gpu == pytest.approx(read(classifier[0], PHOTOS), abs=0.02)

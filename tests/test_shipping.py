@@ -1,0 +1,184 @@
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import requests
+import torch
+from PIL import Image
+
+import os2e
+from os2e.data.decoding import decode
+from os2e.errors import UserError
+from os2e.inference.views import crops
+from os2e.tracking.models import register
+from os2e.tracking.store import connect
+
+from runs import OS2E, command, free_port, run_components, server
+from samples import as_input, encoded, picture
+from test_engine import plain_crops
+
+
+@pytest.fixture(scope="module")
+def files(photos):
+    return sorted((photos / "test").glob("*/01[67].jpg"))
+
+
+@pytest.fixture(scope="module")
+def expected(trained, files):
+    return os2e.load(trained.bundle).predict(files)
+
+
+def assert_same(answers, expected):
+    for answer, right in zip(answers, expected, strict=True):
+        assert answer["event"] == right["event"]
+        assert answer["scores"] == pytest.approx(right["scores"], abs=1e-5)
+
+
+def test_the_bundle_is_json_and_safetensors_and_names_its_licences(trained):
+    assert {file.suffix for file in trained.bundle.rglob("*.*")} == {".json", ".safetensors"}
+    manifest = json.loads((trained.bundle / "bundle.json").read_bytes())
+    assert manifest["format_version"] == 1
+    assert [stream["licence"] for stream in manifest["streams"]] == ["mit", "not stated"]
+
+
+def test_each_file_gets_one_result_or_one_error_in_order(trained, files, expected, tmp_path):
+    (tmp_path / "cut.jpg").write_bytes(files[0].read_bytes()[:2000])
+    paths = [files[0], tmp_path / "cut.jpg", tmp_path / "gone.jpg", files[1]]
+    answers = os2e.load(trained.plan.run_id[:10]).predict(paths)
+    assert [answer["path"] for answer in answers] == list(map(str, paths))
+    assert [set(answer) for answer in answers[1:3]] == [{"path", "error"}] * 2
+    assert_same(answers[::3], expected[:2])
+
+
+def test_prediction_streams(trained, files):
+    asked = []
+    endless = (asked.append(number) or files[0] for number in range(10**9))
+    assert "scores" in next(os2e.load(trained.bundle).predict_each(endless))
+    assert len(asked) < 400
+
+
+def test_a_strange_photo_is_none_of_these_and_an_answer_can_be_explained(trained, files, tmp_path):
+    recogniser = os2e.load(trained.bundle)
+    stripes = np.zeros((224, 224, 3), np.uint8)
+    stripes[::2, :, 1] = 255
+    strange = encoded(Image.fromarray(stripes), "PNG")
+    assert recogniser.predict_bytes([strange])[0]["event"] is None
+    assert recogniser.predict_bytes([strange], always_answer=True)[0]["event"] in recogniser.events
+    because = recogniser.predict(files[0], explain=True)[0]["because"]
+    assert because["objects"][0].startswith("thing")
+    assert set(because) == {"objects", "scenes"}
+
+
+@torch.no_grad()
+def test_predict_exact_equals_a_plain_loop_over_the_54_crops(photos, config, tmp_path):
+    run = run_components(photos, config, "fusion.method=equal", "package.calibrate=false")
+    recogniser = os2e.load(run.bundle, device="cpu")
+    photo = picture(0, (600, 450))
+    photo.save(tmp_path / "photo.png")
+    each = []
+    for crop in plain_crops(np.asarray(photo)):
+        for stream in map(recogniser.stream, ["objects", "scenes"]):
+            activations = stream.engine.frozen[1:](as_input(crop[None]))
+            each += [head(top(activations))[0] for top, head in stream.members.values()]
+    assert len(each) == 54 * 6
+    scores = recogniser.predict(tmp_path / "photo.png", exact=True)[0]["scores"]
+    assert list(scores.values()) == pytest.approx(torch.stack(each).mean(0).tolist(), abs=1e-4)
+
+
+def test_an_export_predicts_alone_and_its_onnx_graph_agrees(trained, files, expected, tmp_path):
+    command("export", trained.plan.run_id, tmp_path / "out")
+    alone = {
+        "OS2E_HOME": tmp_path / "nothing",
+        "HF_HOME": tmp_path / "nothing",
+        "HF_HUB_OFFLINE": 1,
+    }
+    printed = command("predict", tmp_path / "out", *files, "--json", **alone).stdout
+    assert_same(json.loads(printed), expected)
+    assert not (tmp_path / "nothing").exists()
+
+    views = os2e.load(tmp_path / "out").manifest.inference.views.all
+    decoded = [decode(file.read_bytes(), 256) for file in files]
+    batch = np.stack([np.concatenate([crops(photo, view) for view in views]) for photo in decoded])
+    graph = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx")
+    wanted = np.array([list(answer["scores"].values()) for answer in expected])
+    assert graph.run(None, {"crops": batch})[0] == pytest.approx(wanted, abs=1e-4)
+    assert graph.run(None, {"crops": batch[:1]})[0] == pytest.approx(wanted[:1], abs=1e-4)
+
+
+def test_a_damaged_or_newer_bundle_is_refused_with_its_cause(trained, tmp_path):
+    bundle = shutil.copytree(trained.bundle, tmp_path / "bundle")
+    for weights in bundle.glob("*/source.safetensors"):
+        weights.write_bytes(weights.read_bytes()[:100])
+    with pytest.raises(UserError, match="damaged"):
+        os2e.load(bundle)
+    (bundle / "bundle.json").write_text('{"format_version": 2}')
+    with pytest.raises(UserError, match="upgrade os2e"):
+        os2e.load(bundle)
+
+
+def test_the_registered_model_loads_by_uri(trained, files, expected):
+    assert register(connect(), trained.plan.run_id, "events") == "models:/events/1"
+    connect().client.set_registered_model_alias("events", "live", "1")
+    for uri in ("models:/events/1", "models:/events/latest", "models:/events@live"):
+        assert_same(os2e.load(uri).predict(files), expected)
+    with pytest.raises(UserError, match="models:/events/9"):
+        os2e.load("models:/events/9")
+
+
+def test_mlflows_own_server_runs_the_model_from_the_code_that_it_carries(trained, files, expected):
+    model, port = trained.folder / "model", free_port()
+    assert all("==" in line for line in (model / "requirements.txt").read_text().split())
+    where = "import mlflow; mlflow.pyfunc.load_model('.'); import os2e; print(os2e.__file__)"
+    assert subprocess.check_output([sys.executable, "-Bc", where], text=True, cwd=model).startswith(
+        str(model)
+    )
+
+    serve = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        model,
+        "-p",
+        port,
+        "--env-manager",
+        "local",
+    ]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    with server(serve, f"http://127.0.0.1:{port}/ping", PATH=path):
+        bodies = [*(file.read_bytes() for file in files), bytes(files[0])]
+        records = [{"photo": base64.b64encode(body).decode()} for body in bodies]
+        reply = requests.post(
+            f"http://127.0.0.1:{port}/invocations", json={"dataframe_records": records}
+        )
+    *rows, named_path = reply.json()["predictions"]
+    assert_same([row | {"scores": json.loads(row["scores"])} for row in rows], expected)
+    assert "not a readable" in named_path["error"]
+
+
+def test_the_server_agrees_and_takes_only_bytes_up_to_its_limit(trained, files, expected):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with server([OS2E, "serve", trained.bundle, "--port", port, "--max-mb", 1], f"{url}/health"):
+
+        def post(body, query=""):
+            return requests.post(f"{url}/predict{query}", data=body)
+
+        with ThreadPoolExecutor(8) as clients:
+            replies = list(clients.map(post, [file.read_bytes() for file in files]))
+        assert_same([reply.json() for reply in replies], expected)
+        assert "because" in post(files[0].read_bytes(), "?explain=true").json()
+        assert post(bytes(files[0])).status_code == 422
+        assert post(bytes(10**6 + 1)).status_code == 413
+        assert post(iter([bytes(10**6), b"undeclared"])).status_code == 413
+        assert requests.post(f"{url}/predict", files={"photo": b"x"}).status_code == 415
+        assert "cannot listen" in command("serve", trained.bundle, "--port", port, status=2).stderr
