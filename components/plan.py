@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import PurePath
+from pathlib import Path
 from urllib.parse import unquote
 
 import yaml
@@ -12,9 +12,10 @@ from os2e.components.jobs import PLAN, Plan
 from os2e.components.photo_jobs import Materials, plan_jobs
 from os2e.components.planner import Planner
 from os2e.data import storage
-from os2e.data.datasets import list_photos, set_test_apart
+from os2e.data.datasets import check_events, list_photos
 from os2e.data.listing import Listing
 from os2e.errors import UserError, suggest
+from os2e.home import home
 from os2e.networks.files import source_digests
 from os2e.settings.layers import flattened, parse, resolve
 from os2e.settings.schema import Settings
@@ -58,7 +59,7 @@ def plan_run(data: str, preset: str, overrides: str, presets: str) -> str:
         key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for key, value in flattened(tree)
     }
-    run_id = runs.open_run(store, f"{PurePath(params['data']).name} {preset}", params)
+    run_id = runs.open_run(store, f"{Path(params['data']).name} {preset}", params)
     try:
         planner = Planner(store, run_id)
         plan_jobs(planner, settings, materials)
@@ -76,6 +77,11 @@ def plan_run(data: str, preset: str, overrides: str, presets: str) -> str:
 
 
 def _materials(data: str, settings: Settings) -> Materials:
+    if Path(data).is_dir() and home().is_relative_to(Path(data).resolve()):
+        raise UserError(
+            f"os2e would keep its runs in {home()}, inside your data; "
+            "start it from another folder, or set OS2E_HOME"
+        )
     listing = list_photos(data, settings.photos)
     _check(listing, settings)
     with_photos = [s for s in settings.streams if "data" in settings.regimes_of(s)]
@@ -91,7 +97,7 @@ def _materials(data: str, settings: Settings) -> Materials:
 
 def _check(listing: Listing, settings: Settings) -> None:
     """Refuse now what would otherwise fail after training."""
-    set_test_apart(listing)
+    check_events(listing.photos, listing.photos)
     named = [("descriptions", event) for event in settings.descriptions]
     named += [("background", settings.background)] if settings.background else []
     for setting, event in named:

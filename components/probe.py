@@ -1,5 +1,6 @@
 """Fit the heads that need no fine-tuning: the frozen probes and zero-shot."""
 
+from os2e import progress
 from os2e.components import source
 from os2e.components.declaration import component
 from os2e.components.jobs import Workspace
@@ -32,7 +33,8 @@ def work(job: Workspace) -> None:
     config, pack = job.config(Config), Pack(job.input("photos"))
     names = None
     if config.text:
-        names = zero_shot_weights(config.text.source, pack.events, config.descriptions)
+        with progress.watched_by(None):  # brief, beside the tuning
+            names = zero_shot_weights(config.text.source, pack.events, config.descriptions)
         config.text.check_files()
     features = np.load(job.input("responses") / "features.npy")
     write_frozen_heads(features, pack, names, job.output, refit=config.refit, seed=config.seed)

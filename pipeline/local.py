@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -25,6 +27,7 @@ from os2e.tracking.runs import stop_run
 from os2e.tracking.store import connect
 
 _DAG_ENDED = b"[]"
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_locally(
@@ -98,7 +101,9 @@ def _hosting(scratch: Path) -> Iterator[Listener]:
     local.init(local.SubprocessRunner(use_venv=False), str(scratch / "outputs"), str(workspace))
     # KFP warns of the image's name, and of settings that only a cluster uses.
     warnings.filterwarnings("ignore", module=r"kfp\.local")
-    on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handlers = {stop: signal.signal(stop, signal.default_int_handler) for stop in _STOPS}
+    # KFP pastes the interpreter's path into a shell script as it is, spaces and all.
+    python, sys.executable = sys.executable, shlex.quote(sys.executable)
     address = os.environ[HOST_SOCKET] = str(scratch / "host")
     try:
         with (
@@ -109,7 +114,9 @@ def _hosting(scratch: Path) -> Iterator[Listener]:
             yield listener
     finally:
         del os.environ[HOST_SOCKET]
-        signal.signal(signal.SIGTERM, on_term)
+        sys.executable = python
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
 
 
 # `kfp.local` puts the interpreter's path for "python3" in any argument, and expands "{{$...}}".

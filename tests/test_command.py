@@ -44,9 +44,10 @@ def test_a_newcomers_first_run_on_the_smoke_presets_pretrained_network(tmp_path)
     done = command(
         "run", folder, "--preset", "smoke", "--set", "descriptions.parade=python3 {{$}}", **home
     )
-    assert [line.split()[0] for line in done.stderr.splitlines() if "done in" in line] == list(
-        STAGES
-    )
+    assert [line.split()[0] for line in done.stderr.splitlines() if "done in" in line] == [
+        "plan",
+        *STAGES,
+    ]
     assert "data regime is left out" in done.stderr
     assert len(done.stderr.splitlines()) < 20
     assert "shipped model" in done.stdout
@@ -95,9 +96,15 @@ def test_predictions_as_csv_are_safe_in_a_spreadsheet(trained, photos):
 )
 def test_a_users_mistake_is_one_line_and_exit_2(trained, arguments, message, tmp_path):
     done = command(*arguments, status=2, cwd=tmp_path)
-    assert message in done.stderr.splitlines()[-1]
-    assert "Traceback" not in done.stderr
+    (line,) = done.stderr.splitlines()
+    assert message in line
     assert done.stdout == ""
+
+
+def test_the_users_folder_is_not_made_the_home(own_photos):
+    done = command("run", ".", status=2, cwd=own_photos, OS2E_HOME="")
+    assert "inside your data" in done.stderr
+    assert not (own_photos / ".os2e").exists()
 
 
 def open_runs():

@@ -4,7 +4,7 @@ import unicodedata
 import pandas as pd
 import pytest
 
-from os2e.data.datasets import list_photos, set_test_apart
+from os2e.data.datasets import check_events, list_photos
 from os2e.data.settings import PhotoSettings
 from os2e.errors import UserError
 
@@ -75,7 +75,8 @@ def test_a_name_that_is_not_utf8_stays_printable(tmp_path):
 )
 def test_data_that_cannot_be_trained_on_is_refused(paths, message, tmp_path):
     with pytest.raises(UserError, match=message):
-        set_test_apart(list_photos(str(write_photos(tmp_path, paths)), PhotoSettings()))
+        photos = list_photos(str(write_photos(tmp_path, paths)), PhotoSettings()).photos
+        check_events(photos, photos)
 
 
 @pytest.fixture

@@ -94,7 +94,7 @@ def test_the_mlflow_run_holds_settings_metrics_curves_report_and_model(trained):
 def test_users_text_stays_text_in_the_report_and_the_tables(trained):
     page = Page((trained.folder / "report.html").read_text(encoding="utf-8"))
     assert set(EVENTS.values()) <= set(page.text)
-    assert all(link.startswith("data:image/jpeg") for link in page.links)
+    assert all(link.startswith(("data:image/jpeg", "#")) for link in page.links)
     assert f"'{EVENTS['birthday party']}" in [row["event"] for row in table(trained, "events")]
 
 

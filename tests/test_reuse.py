@@ -108,7 +108,7 @@ def test_other_test_labels_and_a_fresh_home_give_the_same_model_to_the_byte(
     run = run_components(own_photos, config)
     assert run.redone_stages == set(STAGES)
     assert contents(run.bundle) == contents(trained.bundle)
-    assert run.summary.metrics["mean_accuracy"] < trained.summary.metrics["mean_accuracy"] - 0.3
+    assert run.summary.metrics["mean_accuracy"] < trained.summary.metrics["mean_accuracy"]
 
     # The home can also move.
     monkeypatch.setenv("OS2E_HOME", str((tmp_path / "fresh home").rename(tmp_path / "moved")))

@@ -12,7 +12,6 @@ import onnxruntime
 import pytest
 import requests
 import torch
-from PIL import Image
 
 import os2e
 from os2e.data.decoding import decode
@@ -22,7 +21,7 @@ from os2e.tracking.models import register
 from os2e.tracking.store import connect
 
 from runs import OS2E, command, free_port, run_components, server
-from samples import as_input, encoded, picture
+from samples import as_input, picture
 from test_engine import plain_crops
 
 
@@ -51,11 +50,12 @@ def test_the_bundle_is_json_and_safetensors_and_names_its_licences(trained):
 
 def test_each_file_gets_one_result_or_one_error_in_order(trained, files, expected, tmp_path):
     (tmp_path / "cut.jpg").write_bytes(files[0].read_bytes()[:2000])
-    paths = [files[0], tmp_path / "cut.jpg", tmp_path / "gone.jpg", files[1]]
+    (tmp_path / "none").mkdir()
+    paths = [files[0], tmp_path / "cut.jpg", tmp_path / "gone.jpg", tmp_path / "none", files[1]]
     answers = os2e.load(trained.plan.run_id[:10]).predict(paths)
     assert [answer["path"] for answer in answers] == list(map(str, paths))
-    assert [set(answer) for answer in answers[1:3]] == [{"path", "error"}] * 2
-    assert_same(answers[::3], expected[:2])
+    assert [set(answer) for answer in answers[1:4]] == [{"path", "error"}] * 3
+    assert_same(answers[::4], expected[:2])
 
 
 def test_prediction_streams(trained, files):
@@ -65,13 +65,18 @@ def test_prediction_streams(trained, files):
     assert len(asked) < 400
 
 
-def test_a_strange_photo_is_none_of_these_and_an_answer_can_be_explained(trained, files, tmp_path):
+def test_none_of_these_follows_the_threshold_that_the_run_reports(photos, config):
+    run = run_components(photos, config, "package.keep_known=0.5")
+    recogniser = os2e.load(run.bundle)
+    declined = np.mean([answer["event"] is None for answer in recogniser.predict(photos / "test")])
+    assert 0.2 < declined == run.summary.metrics["declined_share"] < 0.8
+    assert all(
+        a["event"] == a["closest"] for a in recogniser.predict(photos / "test", always_answer=True)
+    )
+
+
+def test_an_answer_can_be_explained(trained, files):
     recogniser = os2e.load(trained.bundle)
-    stripes = np.zeros((224, 224, 3), np.uint8)
-    stripes[::2, :, 1] = 255
-    strange = encoded(Image.fromarray(stripes), "PNG")
-    assert recogniser.predict_bytes([strange])[0]["event"] is None
-    assert recogniser.predict_bytes([strange], always_answer=True)[0]["event"] in recogniser.events
     because = recogniser.predict(files[0], explain=True)[0]["because"]
     assert because["objects"][0].startswith("thing")
     assert set(because) == {"objects", "scenes"}

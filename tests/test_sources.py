@@ -73,12 +73,13 @@ def test_a_clip_tower_with_a_vocabulary_equals_open_clip(clip, blocks, tmp_path)
 
 
 def test_a_siglip_tower_with_its_own_tokenizer_equals_open_clip(tmp_path):
-    words = ["<pad>", "<unk>", "a", "photo", "of", "beach", "street"]
+    words = ["<unk>", "<pad>", "a", "photo", "of", "beach", "street"]
     tokenizer = tokenizers.Tokenizer(
         tokenizers.models.WordLevel(dict(zip(words, range(7), strict=True)), "<unk>")
     )
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").write_text('{"pad_token": "<pad>"}')
     text = {"context_length": 8, "vocab_size": 7, "width": 16, "heads": 2, "layers": 1}
     text |= {"no_causal_mask": True, "pool_type": "last", "proj_bias": True}
     text |= {"hf_tokenizer_name": "local", "tokenizer_kwargs": {"clean": "canonicalize"}}
@@ -98,7 +99,7 @@ def test_a_siglip_tower_with_its_own_tokenizer_equals_open_clip(tmp_path):
     settings = SourceSettings(
         kind="vocabulary", model=str(tmp_path), classes=str(tmp_path / "words.txt")
     )
-    tokens = torch.tensor([[2, 3, 4, 2, word, 0, 0, 0] for word in (5, 6)])
+    tokens = torch.tensor([[2, 3, 4, 2, word, 1, 1, 1] for word in (5, 6)])
     images = torch.nn.functional.interpolate(as_input(PIXELS), 160, mode="bicubic")
     assert_close(
         logits(settings, tmp_path)[0], model.get_logits(images, tokens)[0], atol=1e-3, rtol=1e-3

@@ -74,6 +74,14 @@ def test_a_class_too_small_to_split_is_named():
     assert set(split(one_album, albums=False)[9:]) == {"train", "val", "test"}
 
 
+def test_a_class_of_one_album_trains_whole_when_only_validation_photos_are_needed():
+    photos = [
+        Listed("", f"{e}/{n}", e, album="c" if e == "c" else None) for e in "abc" for n in range(5)
+    ]
+    splits = complete_splits(photos, np.arange(15), SplitSettings(), make_test=False)
+    assert [splits[at : at + 5].count("val") for at in (0, 5, 10)] == [1, 1, 0]
+
+
 def test_near_copies_are_found_and_other_photos_are_not():
     originals = [picture(seed, (400, 300)) for seed in range(60)]
     edits = [
@@ -123,8 +131,9 @@ def test_too_many_broken_photos_stop_the_run(tmp_path):
     write_photos(tmp_path, numbered("ab", 5))
     for number in range(3):
         (tmp_path / f"a/{number}.jpg").write_text("not a photo")
-    with pytest.raises(UserError, match=r"3 of 10 photos are unusable, such as a/0\.jpg"):
-        audit(tmp_path)
+    found = audit(tmp_path)
+    assert found.problem.startswith("3 of 10 photos are unusable, such as a/0.jpg")
+    assert len(found.rejected) == 3
 
 
 def test_ingest_does_not_hold_the_photos_in_memory(tmp_path):

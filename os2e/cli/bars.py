@@ -49,9 +49,9 @@ class Bars:
 
     @contextmanager
     def working(
-        self, stage: str, index: int = 0, count: int = 1, detail: str = ""
+        self, stage: str, index: int = 0, count: int = 1, detail: str = "", *, quiet: bool = False
     ) -> Iterator[None]:
-        """Follow the block as part `index` of the stage's `count`."""
+        """Follow the block as part `index` of the stage's `count`. `quiet` logs no end."""
         started = self._started.setdefault(stage, time.monotonic())
         if index == 0:
             self._logged = started
@@ -69,7 +69,7 @@ class Bars:
         with progress.watched_by(advance):
             yield
         if index + 1 == count:
-            self._show(stage, 1, f"done in {_clock(time.monotonic() - started)}", log=True)
+            self._show(stage, 1, f"done in {_clock(time.monotonic() - started)}", log=not quiet)
 
     def _show(self, stage: str, share: float, status: str, *, log: bool) -> None:
         self._live.update(self._bars[stage], completed=share, status=status)

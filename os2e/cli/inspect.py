@@ -1,7 +1,13 @@
 """`os2e inspect`."""
 
+from typing import TYPE_CHECKING
+
 from os2e.cli import options
 from os2e.cli.output import print_json, print_some, print_table, say
+from os2e.errors import UserError
+
+if TYPE_CHECKING:
+    from os2e.data.audit import Audit
 
 
 def inspect(
@@ -19,12 +25,17 @@ def inspect(
     settings = load_settings(preset, config, assignments or ())
     with Bars().shown() as bars:
         bars.add("reading")
-        with bars.working("reading"):
+        with bars.working("reading", quiet=True):
             found = audit.inspect(storage.absolute(data), settings.photos, settings.split)
     if as_json:
         print_json(found.model_dump())
-        return
+    else:
+        _print_audit(found)
+    if found.problem:
+        raise UserError(found.problem)
 
+
+def _print_audit(found: "Audit") -> None:
     counts = found.counts.values()
     rows = [(event, *(split[event] for split in counts)) for event in found.classes]
     total = (f"{len(rows)} classes", *(sum(split.values()) for split in counts))

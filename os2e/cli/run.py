@@ -1,6 +1,6 @@
 """`os2e run` and `os2e draw`."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -74,10 +74,11 @@ def _run_with_bars(data: str, settings: "Settings", preset: str) -> "Plan":
     from os2e.pipeline.local import run_locally
     from os2e.pipeline.photos import STAGES
 
-    bars = Bars()
+    bars, planning = Bars(), ExitStack()
     left: dict[str, list[str]] = {}
 
     def on_plan(plan: "Plan") -> None:
+        planning.close()
         for note in plan.notes:
             tell(note)
         for stage in STAGES:
@@ -91,9 +92,10 @@ def _run_with_bars(data: str, settings: "Settings", preset: str) -> "Plan":
             job.stage, names.index(job.name), len(names), job.name.partition("/")[2]
         )
 
-    tell("Planning: reading the data, and fetching any weights not yet on this machine.")
     watch_job.set(on_job)
-    with bars.shown():
+    with bars.shown(), planning:
+        bars.add("plan")
+        planning.enter_context(bars.working("plan", detail="listing photos, fetching weights"))
         return run_locally(data, settings, preset=preset, on_plan=on_plan)
 
 

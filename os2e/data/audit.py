@@ -8,12 +8,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from os2e import progress
-from os2e.data.datasets import list_photos, set_test_apart
+from os2e.data.datasets import check_events, list_photos, set_test_apart
 from os2e.data.duplicates import duplicate_sets
 from os2e.data.ingest import ingest
 from os2e.data.listing import Rejected
 from os2e.data.pack import Pack
 from os2e.data.settings import SPLITS, PhotoSettings, Split, SplitSettings
+from os2e.errors import UserError
 from os2e.records import Record
 
 
@@ -37,6 +38,8 @@ class Audit(Record):
     """Groups of a label table that lie in more than one split."""
     tainted: list[str]
     """The test photos that a leak, a conflict or a shared group touches."""
+    problem: str | None = None
+    """Why a run would refuse the data. Missing splits are then not made."""
 
 
 def audit(packs: Sequence[Pack], unlisted: Sequence[Rejected]) -> Audit:
@@ -75,7 +78,18 @@ def audit(packs: Sequence[Pack], unlisted: Sequence[Rejected]) -> Audit:
 
 def inspect(data: str, photos: PhotoSettings, split: SplitSettings) -> Audit:
     """Read and split `data` as a run would, keeping nothing."""
+    try:
+        return _survey(data, photos, split)
+    except UserError as error:
+        # Show what there is all the same. Data that cannot even be listed raises again.
+        found = _survey(data, photos.model_copy(update={"max_unreadable": 1}), None)
+        return found.model_copy(update={"problem": str(error)})
+
+
+def _survey(data: str, photos: PhotoSettings, split: SplitSettings | None) -> Audit:
     listing = list_photos(data, photos)
+    if split:
+        check_events(listing.photos, listing.photos)
     parts = set_test_apart(listing)
     with TemporaryDirectory() as scratch:
         packs = []

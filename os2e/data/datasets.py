@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from os2e.data import cells, storage
 from os2e.data.folders import list_folders
-from os2e.data.listing import Listing, Rejected, split_named, without_sidecars
+from os2e.data.listing import Listed, Listing, Rejected, split_named, without_sidecars
 from os2e.data.settings import PhotoSettings, Split
 from os2e.data.tables import list_table, list_wider
 from os2e.errors import UserError, suggest
@@ -34,21 +34,20 @@ def set_test_apart(listing: Listing) -> dict[str, Listing]:
 
     The two are ingested separately, so that nothing trained can depend on a test photo.
     """
-    train = Listing([p for p in listing.photos if p.split != "test"])
-    test = Listing([p for p in listing.photos if p.split == "test"])
-    check_events(
-        (p.event for p in train.photos if p.split != "val"), (p.event for p in listing.photos)
-    )
-    return {"train": train, "test": test} if test.photos else {"train": train}
+    parts = {
+        "train": Listing([photo for photo in listing.photos if photo.split != "test"]),
+        "test": Listing([photo for photo in listing.photos if photo.split == "test"]),
+    }
+    return {name: part for name, part in parts.items() if part.photos}
 
 
-def check_events(trained: Iterable[str], scored: Iterable[str]) -> None:
+def check_events(usable: Iterable[Listed], listed: Iterable[Listed]) -> None:
     """Refuse data with fewer than two classes to train on, or a class that is only scored."""
-    known = sorted(set(trained))
+    known = sorted({photo.event for photo in usable if photo.split in ("train", None)})
     if len(known) < 2:
         found = f'only the class "{known[0]}"' if known else "no class"
         raise UserError(f"the training photos have {found}; at least two classes are needed")
-    if unknown := sorted(set(scored) - set(known)):
+    if unknown := sorted({photo.event for photo in listed} - set(known)):
         raise UserError(
             f'the class "{unknown[0]}" has no readable training photos; '
             f"{suggest(unknown[0], known)}"

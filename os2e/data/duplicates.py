@@ -11,7 +11,7 @@ from os2e.arrays import BoolArray, IntArray, Pixels, unit_rows
 SIDE = 16
 """A fingerprint is the photo shrunk to this many pixels each way."""
 _MAX_HASH_DISTANCE = 10
-_MIN_CORRELATION = 0.98
+_MIN_CORRELATION = 0.92
 _MAX_COLOUR_SHIFT = 24
 _ORDERS, _NEIGHBOURS = 48, 6
 

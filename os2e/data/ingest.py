@@ -35,7 +35,7 @@ def ingest(
     check_losses(rejected, len(readable), settings)
     splits: list[Split] = [photo.split or "train" for photo in readable]
     if split:
-        check_events((p.event for p in readable if p.split != "val"), (p.event for p in photos))
+        check_events(readable, photos)
         splits = complete_splits(readable, duplicate_sets(fingerprints), split, make_test=make_test)
     catalogue = Catalogue(
         paths=[photo.path for photo in readable],

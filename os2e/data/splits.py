@@ -30,7 +30,12 @@ def complete_splits(
         for row in _hold_out(photos, free, share, keep=len(shares) - index):
             splits[row] = split
         held = {photo.event for photo, at in zip(photos, splits, strict=True) if at == split}
-        if lacking := {photo.event for photo in photos} - held:
+        # Tuning can do without a class whose photos all belong together; testing cannot.
+        excused = split == "val" and len(held) > 1
+        sizes = Counter(photos[row].event for unit in free for row in unit)
+        if lacking := {
+            e for e, size in sizes.items() if e not in held and not (excused and size > 1)
+        }:
             raise UserError(_too_small(photos, units, min(lacking), len(shares) + 1))
     return splits
 

@@ -12,7 +12,7 @@ from os2e.errors import UserError
 S3 = "s3://"
 _CLUTTER = {
     "__macosx", "@eadir", "#recycle", "$recycle.bin", "system volume information",
-    "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r",
+    "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "lost+found",
 }  # fmt: skip
 
 

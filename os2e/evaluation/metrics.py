@@ -125,9 +125,12 @@ def intervals(scores: FloatArray, truth: Truth) -> dict[str, Interval]:
     precisions = [
         average_precision(scores[:, e], truth.labels == e, counts) for e in truth.ranked_events
     ]
+    # Repeated photos flatter AP where an event has few, so the resamples are centred on it.
+    maps = np.mean(precisions, axis=0)
+    centred = (maps - maps.mean() + mean_average_precision(scores, truth)).clip(0, 1)
     return {
         "mean_accuracy": middle_95(resampled_accuracy(scores, truth.labels, counts)),
-        "map": middle_95(np.mean(precisions, axis=0)),
+        "map": middle_95(centred),
     }
 
 

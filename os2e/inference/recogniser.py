@@ -94,8 +94,7 @@ class Recogniser:
         always_answer: bool = False,
     ) -> Iterator[Prediction]:
         """Like `predict`, but yields as it goes, so that an archive of any size fits in memory."""
-        locations = _files([paths] if isinstance(paths, str | os.PathLike) else paths)
-        photos = ((storage.printable(place), partial(read_photo, place)) for place in locations)
+        photos = _photos([paths] if isinstance(paths, str | os.PathLike) else paths)
         return self._answers(photos, exact, explain, always_answer)
 
     def predict_bytes(
@@ -201,14 +200,18 @@ def _reasons(stream: LoadedStream, response: FloatArray, event: int) -> list[str
     return [stream.concepts[at] for at in np.argsort(-support)[:_REASONS] if support[at] > 0]
 
 
-def _files(paths: Iterable[Location]) -> Iterator[str]:
+def _photos(paths: Iterable[Location]) -> Iterator[tuple[str, Callable[[], bytes]]]:
+    """Each file's name, and how to get its bytes."""
     for path in (os.fspath(path) for path in paths):
+        files: Iterable[str] = [path]
         if (path.startswith(storage.S3) and not storage.is_file(path)) or Path(path).is_dir():
-            found = (file.location for file in without_sidecars(storage.walk(path)))
-            first = next(found, None)
-            if first is None:
-                raise UserError(f"{path}: holds no photos")
-            yield first
-            yield from found
-        else:
-            yield path
+            files = (file.location for file in without_sidecars(storage.walk(path)))
+        file = None
+        for file in files:
+            yield storage.printable(file), partial(read_photo, file)
+        if file is None:
+            yield storage.printable(path), _no_photos
+
+
+def _no_photos() -> bytes:
+    raise UnreadablePhotoError("no photos found here")

@@ -16,7 +16,7 @@ _VOCABULARIES = Path(__file__).with_name("vocabularies")
 
 
 def source_files(source: SourceSettings) -> dict[str, Path]:
-    """The files by their role: "weights", and where they apply "config", "classes", "tokenizer"."""
+    """The files by their role, such as "weights" and "classes"."""
     files = {}
     if source.classes:
         built_in = {path.stem: path for path in _VOCABULARIES.glob("*.txt")}
@@ -31,6 +31,7 @@ def source_files(source: SourceSettings) -> dict[str, Path]:
         files["weights"] = _model_file(source.model, "open_clip_model.safetensors")
         if "hf_tokenizer_name" in json.loads(files["config"].read_bytes())["model_cfg"]["text_cfg"]:
             files["tokenizer"] = _model_file(source.model, "tokenizer.json")
+            files["tokenizer_config"] = _model_file(source.model, "tokenizer_config.json")
     return files
 
 
