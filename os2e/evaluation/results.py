@@ -64,7 +64,7 @@ def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
     photos = zip(evidence.test_paths, labels, probabilities, strict=True)
     sheets: dict[str, list[list[object]]] = {
         **{name: table.as_rows() for name, table in results.tables.items()},
-        "events": [list(EventResult._fields), *map(list, results.events)],
+        "events": [list(EventResult._fields), *([*event] for event in results.events)],
         "confusion": [
             ["true event", *events],
             *([e, *row] for e, row in zip(events, counts, strict=True)),

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -36,10 +37,15 @@ class Artifacts:
             self._client.log_artifacts(self._run_id, str(self.folder))
 
     def fetch(self, name: str) -> Path:
-        """One file or sub-folder. A cached file is taken as it is."""
-        if self._remote and not (self.folder / name).is_file():
-            self._client.download_artifacts(self._run_id, name, str(self.writable()))
-        return self.folder / name
+        """One file or sub-folder. What is in the cache arrived whole, and is taken as it is."""
+        path = self.folder / name
+        if self._remote and not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=self.folder.parent) as scratch:
+                downloaded = Path(self._client.download_artifacts(self._run_id, name, scratch))
+                if not path.exists():
+                    downloaded.replace(path)
+        return path
 
     def seal(self) -> None:
         """Record every file's size and digest, and upload."""
@@ -87,4 +93,4 @@ class Artifacts:
             if entry.is_dir:
                 yield from self._remote_sizes(entry.path)
             else:
-                yield entry.path, entry.file_size
+                yield entry.path, entry.file_size or 0

@@ -35,6 +35,8 @@ class Store:
 
     def __init__(self, server: str | None, folder: Path, experiment: str) -> None:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
+        os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         self.folder = folder
         self.uri = server or f"sqlite:///{quote(str(folder / 'mlflow.db'))}"
         self._own = server is None
