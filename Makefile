@@ -3,7 +3,9 @@ BIN := .venv/bin
 # `make run` with no DATA trains the smallest networks on drawn pictures.
 DRAWN := drawn-photos
 
-.PHONY: install run test lint
+SERVERS := .venv/servers
+
+.PHONY: install run test test-cluster lint
 
 install: .venv/installed
 
@@ -23,6 +25,16 @@ endif
 
 test: install
 	$(BIN)/pytest $(ARGS)
+
+# Against real S3, PostgreSQL, MLflow and Kubernetes API servers on loopback. Needs micromamba.
+test-cluster: $(SERVERS)/installed
+	PATH="$$PATH:$$PWD/$(SERVERS)/bin" $(BIN)/pytest tests/cluster $(ARGS)
+
+$(SERVERS)/installed: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable '.[server]'
+	micromamba create --quiet --yes --prefix "$$PWD/$(SERVERS)" --channel conda-forge \
+		etcd kubernetes-client kubernetes-server kustomize postgresql seaweedfs
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,16 +2,10 @@
 
 import json
 import os
-import signal
-import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-import requests
 
 from os2e.components.finish import finish
 from os2e.components.jobs import Plan, load_plan
@@ -80,38 +74,3 @@ def command(*arguments, status=0, cwd=None, **environment):
 
 def contents(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-@contextmanager
-def server(arguments, ready_url, **environment):
-    """A server of our own on loopback, from when it answers until the block ends."""
-    process = subprocess.Popen(
-        [*map(str, arguments)],
-        env={**os.environ, **environment},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    try:
-        deadline = time.monotonic() + 120
-        while not _answers(ready_url):
-            assert process.poll() is None, f"{arguments[0]} exited"
-            assert time.monotonic() < deadline, f"{arguments[0]} did not start"
-            time.sleep(0.2)
-        yield
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-def _answers(url):
-    try:
-        return requests.get(url, timeout=2).status_code < 500
-    except requests.RequestException:
-        return False

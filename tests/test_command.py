@@ -13,7 +13,8 @@ from os2e.pipeline.photos import STAGES
 from os2e.tracking.store import connect
 
 from conftest import EVENTS
-from runs import OS2E, command, contents, free_port, server
+from runs import OS2E, command, contents
+from servers import Server, free_port
 
 
 def imported(*arguments):
@@ -146,7 +147,7 @@ def test_a_signal_stops_the_run_and_leaves_nothing_running(trained, photos, conf
 
 def test_ui_serves_the_runs_and_their_reports(trained):
     url = f"http://127.0.0.1:{(port := free_port())}"
-    with server([OS2E, "ui", "--port", port], f"{url}/health"):
+    with Server([OS2E, "ui", "--port", port], f"{url}/health"):
         page = requests.get(
             f"{url}/get-artifact", {"run_id": trained.plan.run_id, "path": "report.html"}
         )

@@ -20,7 +20,8 @@ from os2e.inference.views import crops
 from os2e.tracking.models import register
 from os2e.tracking.store import connect
 
-from runs import OS2E, command, free_port, run_components, server
+from runs import OS2E, command, run_components
+from servers import Server, free_port
 from samples import as_input, picture
 from test_engine import plain_crops
 
@@ -160,7 +161,7 @@ def test_mlflows_own_server_runs_the_model_from_the_code_that_it_carries(trained
         "local",
     ]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    with server(serve, f"http://127.0.0.1:{port}/ping", PATH=path):
+    with Server(serve, f"http://127.0.0.1:{port}/ping", PATH=path):
         bodies = [*(file.read_bytes() for file in files), bytes(files[0])]
         records = [{"photo": base64.b64encode(body).decode()} for body in bodies]
         reply = requests.post(
@@ -173,7 +174,7 @@ def test_mlflows_own_server_runs_the_model_from_the_code_that_it_carries(trained
 
 def test_the_server_agrees_and_takes_only_bytes_up_to_its_limit(trained, files, expected):
     url = f"http://127.0.0.1:{(port := free_port())}"
-    with server([OS2E, "serve", trained.bundle, "--port", port, "--max-mb", 1], f"{url}/health"):
+    with Server([OS2E, "serve", trained.bundle, "--port", port, "--max-mb", 1], f"{url}/health"):
 
         def post(body, query=""):
             return requests.post(f"{url}/predict{query}", data=body)
