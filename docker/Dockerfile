@@ -27,7 +27,7 @@ RUN python3 -m venv /opt/os2e \
         *) echo "VARIANT is cpu or cuda, not $VARIANT" >&2; exit 1 ;; \
     esac \
     && python3 requirements.py > requirements.txt \
-    && pip install -c constraints.txt --only-binary :all: -r requirements.txt
+    && pip install -c constraints.txt -r requirements.txt
 
 COPY README.md ./
 COPY components components
