@@ -3,6 +3,11 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../base
+  - postgres.yaml
+  - s3.yaml
+labels:
+  - pairs: {app.kubernetes.io/part-of: os2e}
+    includeTemplates: true
 configMapGenerator:
   - name: os2e-mlflow-settings
     behavior: merge

@@ -37,8 +37,10 @@ class Pod:
         self.containers = {container["name"]: container for container in containers(template)}
         self._secrets, self._folder = secrets, folder
         self._maps = {o["metadata"]["name"]: o["data"] for o in objects if o["kind"] == "ConfigMap"}
+        for container in self.containers.values():
+            for mount in container["volumeMounts"]:
+                (folder / mount["name"]).mkdir(parents=True, exist_ok=True)
         for volume in template["spec"]["volumes"]:
-            (folder / volume["name"]).mkdir(parents=True, exist_ok=True)
             if "configMap" in volume:
                 for file, text in self._maps[volume["configMap"]["name"]].items():
                     (folder / volume["name"] / file).write_text(text)
@@ -56,7 +58,7 @@ class Pod:
         def local(text):
             text = mounted.sub(lambda path: str(self._folder / mounts[path[1]]), text)
             for port, free in (ports or {}).items():
-                text = re.sub(rf"(port=){port}\b", rf"\g<1>{free}", text)
+                text = re.sub(rf"(port=|127.0.0.1:){port}\b", rf"\g<1>{free}", text)
             return text.replace("0.0.0.0", "127.0.0.1")
 
         for variable in container.get("env", []):
@@ -81,4 +83,6 @@ class Pod:
                     variables[variable["name"]] = self._maps[name][key]
                 case {"fieldRef": {"fieldPath": "metadata.namespace"}}:
                     variables[variable["name"]] = NAMESPACE
+                case {"resourceFieldRef": {"resource": "requests.cpu"}}:
+                    variables[variable["name"]] = container["resources"]["requests"]["cpu"]
         return variables

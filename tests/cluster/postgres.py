@@ -1,8 +1,10 @@
 """A real PostgreSQL on loopback, for root and for other users."""
 
 import os
+import pwd
 import shutil
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 from secrets import token_hex
@@ -14,8 +16,9 @@ from servers import Server, free_port, program
 @contextmanager
 def postgres_server():
     """Yields the PG* variables with which a client reaches it."""
-    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
-    programs = Path(program("initdb")).resolve().parent
+    # The one that `make test-cluster` installs, rather than the system's.
+    initdb = shutil.which("initdb", path=f"{sys.prefix}/servers/bin") or program("initdb")
+    programs = Path(initdb).resolve().parent
     variables = {
         "PGHOST": "127.0.0.1",
         "PGPORT": str(free_port()),
@@ -25,34 +28,33 @@ def postgres_server():
     }
     # Other users cannot enter pytest's folders, and perhaps not TMPDIR.
     with TemporaryDirectory(prefix="os2e-postgres-", dir="/tmp") as name:
-        folder = Path(name)
+        folder, switch = Path(name), []
         (folder / "password").write_text(variables["PGPASSWORD"])
-        if user:
-            shutil.chown(folder, user)
-            shutil.chown(folder / "password", user)
-            if not all(parent.stat().st_mode & 0o001 for parent in programs.parents):
-                programs = _copy_installation(programs.parent, folder / "installation")
+        if os.geteuid() == 0:  # which PostgreSQL refuses
+            switch = _as_nobody(programs)
+            for path in (folder, folder / "password"):
+                shutil.chown(path, "nobody")
 
         def run(tool, *arguments, check=True):
-            command = [programs / tool, *arguments]
+            command = [*switch, programs / tool, *arguments]
             environment = {**os.environ, **variables, "PGDATA": f"{folder}/data"}
-            return subprocess.run(command, env=environment, user=user, cwd=folder, check=check)
+            return subprocess.run(command, env=environment, cwd=folder, check=check)
 
         run("initdb", "-Umlflow", "--pwfile=password", "-Ascram-sha-256", "-EUTF8", "--no-locale")
-        start = [programs / "postgres", "-D", folder / "data", "-h", "127.0.0.1", "-k", folder]
-        start += ["-p", variables["PGPORT"], "-F"]
-        with Server(start, lambda: not run("pg_isready", "-q", check=False).returncode, user=user):
+        start = [*switch, programs / "postgres", "-D", folder / "data", "-F"]
+        start += ["-h", "127.0.0.1", "-p", variables["PGPORT"], "-k", folder]
+        with Server(start, lambda: not run("pg_isready", "-q", check=False).returncode):
             try:
                 yield variables
             finally:
                 run("pg_ctl", "stop", "--silent")  # killing it would leak its shared memory
 
 
-def _copy_installation(prefix, copy):
-    """PostgreSQL finds its libraries and data relative to its programs, so a copy works."""
-    (copy / "bin").mkdir(parents=True)
-    for tool in ("initdb", "pg_ctl", "pg_isready", "postgres"):
-        shutil.copy(prefix / "bin" / tool, copy / "bin")
-    for part in ("lib", "share"):
-        shutil.copytree(prefix / part, copy / part, symlinks=True)
-    return copy / "bin"
+def _as_nobody(programs):
+    nobody = pwd.getpwnam("nobody")
+    switch = ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
+    if not all(parent.stat().st_mode & 0o001 for parent in programs.parents):
+        # conda's build works only where it was installed, so it keeps the right to read there.
+        switch += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+        switch += ["--securebits=+no_setuid_fixup"]
+    return switch

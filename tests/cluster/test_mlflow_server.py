@@ -1,13 +1,16 @@
 """MLflow as the manifests start it."""
 
 import os
+import re
 import subprocess
 from secrets import token_hex
 
 import pytest
 import requests
 from mlflow import MlflowClient
-from pods import NAMESPACE
+from pods import NAMESPACE, Pod, build
+
+from servers import free_port
 
 API = "api/2.0/mlflow"
 SEARCH = f"{API}/experiments/search?max_results=1"
@@ -85,3 +88,15 @@ def test_no_secret_is_in_its_command_or_its_log(services, task):
     log = services.mlflow.log()
     assert "experiments/search" in log
     assert not [secret for secret in services.secrets if secret in f"{command} {log}"]
+
+
+def test_the_serving_pod_signs_in_and_asks_the_registry_for_its_model(services, tmp_path):
+    objects = build("serving")
+    [settings] = (found["data"] for found in objects if found["kind"] == "ConfigMap")
+    settings["MODEL"] = "models:/absent/1"
+    pod = Pod(objects, "os2e-serve", {"os2e-mlflow": services.environment, "os2e-s3": {}}, tmp_path)
+    command, variables = pod.process("serve", {8000: free_port()})
+    done = subprocess.run(command, env={**os.environ, **variables}, timeout=120)
+    assert done.returncode
+    # A request that is not signed in would have stopped at a 401.
+    assert re.search(r'/get\?name=absent\S* HTTP/1.1" 40[34]', services.mlflow.log())
