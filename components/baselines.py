@@ -10,7 +10,7 @@ def baselines(task: str) -> None:
     """Measure the response SVMs."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 class Config(Record):

@@ -1,19 +1,20 @@
 """How every component is declared to KFP."""
 
-import os
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
 from kfp import dsl
 
-IMAGE = os.environ.get("OS2E_IMAGE") or f"os2e:{version('os2e')}"
+from os2e.environment import in_task_process
+
+IMAGE = f"os2e:{version('os2e')}"
 """An image with os2e installed. Nothing is installed when a task starts."""
 
 
 def component(function: Callable[..., Any]) -> Any:
     # A running task imports its stage's file for `work`, and there KFP leaves its compiler out.
-    if os.environ.get("_KFP_RUNTIME") == "true":
+    if in_task_process():
         return function
     return dsl.component(
         function, base_image=IMAGE, install_kfp_package=False, artifact_previews=False

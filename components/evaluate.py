@@ -4,7 +4,6 @@ from os2e.components.declaration import component
 from os2e.components.jobs import Workspace
 from os2e.data.listing import Rejected
 from os2e.inference.settings import FusionSettings
-from os2e.networks.settings import Device
 from os2e.records import Record
 
 
@@ -13,12 +12,11 @@ def evaluate(task: str) -> None:
     """Evaluate and report."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 class Config(Record):
     fusion: FusionSettings
-    device: Device
     unlisted: list[Rejected]
 
 
@@ -45,7 +43,7 @@ def work(job: Workspace) -> None:
         networks=job.inputs("networks"),
         baselines=ResponseBaselines.load(job.input("baselines") / "baselines.json"),
     )
-    evidence.check_bundle(config.device)
+    evidence.check_bundle()
     results = evaluate(evidence, config.fusion)
     write_results(results, evidence, job.output)
     (job.output / "report.html").write_text(render_report(results, evidence), encoding="utf-8")

@@ -1,30 +1,40 @@
 """The last task: give the pipeline run its metrics, curves, report and model, and close it."""
 
+import shutil
+
+from kfp.dsl import HTML, Metrics, Output
+
 from os2e.components.declaration import component
-from os2e.components.jobs import load_plan
+from os2e.components.jobs import SETTINGS, load_plan
 from os2e.disk import link_tree
 from os2e.evaluation.summary import Summary
+from os2e.outages import patience
 from os2e.tracking import stages
 from os2e.tracking.artifacts import SEAL, Artifacts
 from os2e.tracking.store import connect
 
 
 @component
-def finish(run_id: str) -> str:
-    """Close the MLflow run. Returns its id."""
+def finish(run_id: str, metrics: Output[Metrics], report: Output[HTML]) -> str:
+    """Close the MLflow run, and show its metrics and report in KFP. Returns its id."""
     from os2e.components.tasks import run_task
 
-    run_task("finish.finish_run", run_id)
+    for name, value in run_task("finish.finish_run", run_id, report.path).items():
+        metrics.log_metric(name, value)
     return run_id
 
 
-def finish_run(run_id: str) -> None:
+@patience()
+def finish_run(run_id: str, report_path: str) -> dict[str, float]:
     store, plan = connect(), load_plan(run_id)
     artifacts = Artifacts(store, run_id)
-    folder = artifacts.writable()
+    folder = artifacts.fetch(SETTINGS).parent
     for name in ("evaluate", "publish"):
         link_tree(stages.outputs(store, plan.job(name).run_id), folder)
         (folder / SEAL).unlink()
-    artifacts.upload()
-    store.log_metrics(run_id, Summary.load(folder / "summary.json").points())
+    artifacts.seal()
+    summary = Summary.load(folder / "summary.json")
+    store.log_metrics(run_id, summary.points())
+    shutil.copyfile(folder / "report.html", report_path)
     store.set_status(run_id, "FINISHED")
+    return summary.metrics

@@ -11,7 +11,7 @@ def fuse(task: str) -> None:
     """Fit the fusion."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 class Config(Record):

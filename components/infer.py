@@ -13,7 +13,7 @@ def infer(task: str) -> None:
     """Score held-out photos."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 class Config(Record):
@@ -29,9 +29,10 @@ def work(job: Workspace) -> None:
     from os2e.inference.activations import cached_views
     from os2e.inference.engine import FEATURES, joined, open_engine
     from os2e.inference.members import FINAL, HELD_OUT, PROBE, networks_in, save_scores
+    from os2e.networks.devices import within_memory
 
     config, pack = job.config(Config), Pack(job.input("photos"))
-    rows, views = pack.rows(config.split), config.inference.views.all
+    rows, views = job.shard.of(pack.rows(config.split)), config.inference.views.all
     if not len(rows):
         save_scores(job.output, {}, {})
         return
@@ -43,6 +44,8 @@ def work(job: Workspace) -> None:
     if PROBE in networks:  # it runs the source's own top, so the features come free
         readouts[FEATURES] = engine.features
     cached = cached_views(job.input("responses"), views)
-    scores = joined(engine.read_pack(pack, rows, views, readouts, cached=cached))
+    scores = within_memory(
+        lambda: joined(engine.read_pack(pack, rows, views, readouts, cached=cached)), engine.device
+    )
     features = {config.stream: scores.pop(FEATURES).mean(axis=1)} if FEATURES in scores else {}
     save_scores(job.output, scores, features)

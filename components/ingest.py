@@ -12,6 +12,7 @@ from os2e.data.listing import Listed
 from os2e.data.settings import PhotoSettings, SplitSettings
 from os2e.errors import UserError
 from os2e.records import Record
+from os2e.tracking.artifacts import Artifacts
 
 
 @component
@@ -19,7 +20,7 @@ def ingest(task: str) -> None:
     """Decode and split photos."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 _LISTING = "listing.json"
@@ -36,7 +37,7 @@ def work(job: Workspace) -> None:
     from os2e.data.ingest import ingest
 
     config = job.config(Config)
-    photos = [Listed(*row) for row in json.loads(job.artifacts.fetch(_LISTING).read_bytes())]
+    photos = listed_in(job.artifacts)
     ingest(photos, job.output, config.photos, split=config.split, make_test=config.make_test)
     if content_digest(photos) != config.content:
         raise UserError("photos changed while they were being read; start the run again")
@@ -46,6 +47,10 @@ def content_digest(photos: Sequence[Listed]) -> str:
     """Covers the photos' bytes, names and labels, but not where their folder lies."""
     contents = content_digests(photo.file for photo in photos)
     return digest([contents, [(p.path, p.event, p.split, p.album, p.group) for p in photos]])
+
+
+def listed_in(artifacts: Artifacts) -> list[Listed]:
+    return [Listed(*row) for row in json.loads(artifacts.fetch(_LISTING).read_bytes())]
 
 
 def files_for(photos: Sequence[Listed]) -> dict[str, bytes]:

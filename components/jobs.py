@@ -1,21 +1,20 @@
 """A *job* is one stage applied to one branch, such as "finetune/scenes/knowledge"."""
 
-import importlib
-import json
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from os2e.components.keys import code_digest
-from os2e.errors import UserError
+from pydantic import ValidationError
+
+from os2e.data.shards import Shard
+from os2e.errors import DamagedError
 from os2e.records import Record
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
+from os2e.tracking.checkpoints import kept_checkpoints
 from os2e.tracking.store import Store, connect
 
-PLAN = "plan.json"
+PLAN, SETTINGS = "plan.json", "settings.yaml"
 R = TypeVar("R", bound=Record)
 
 
@@ -29,19 +28,49 @@ class Job(Record):
     """The upstream stage runs' ids, by the role that they play."""
     run_id: str
     reused: bool
+    shard: Shard = Shard()
+    parts: tuple[str, ...] = ()
+    """The runs of this job's shards, if it only joins their outputs."""
 
     @property
     def stage(self) -> str:
         return self.name.partition("/")[0]
 
+    @property
+    def loop(self) -> str:
+        """The loop of the DAG that runs it."""
+        return f"join-{self.stage}" if self.parts else self.stage
+
 
 class Plan(Record):
+    format_version: int = 1
     run_id: str
+    data: str
+    """As the pipeline's parameter."""
+    preset: str
     jobs: list[Job]
     notes: list[str]
 
     def job(self, name: str) -> Job:
         return next(job for job in self.jobs if job.name == name)
+
+
+def load_plan(run_id: str) -> Plan:
+    path = Artifacts(connect(), run_id).fetch(PLAN)
+    try:
+        return Plan.load(path)
+    except (FileNotFoundError, ValidationError) as error:
+        raise DamagedError(path) from error
+
+
+def stage_runs_of(run_id: str) -> list[str] | None:
+    """What a pipeline run needs; shards are not, once joined. None if it has no plan."""
+    try:
+        jobs = load_plan(run_id).jobs
+    except DamagedError:
+        return None
+    joined = connect().status(run_id) == "FINISHED"
+    return [job.run_id for job in jobs if not (joined and job.shard.total > 1)]
 
 
 class Workspace:
@@ -51,6 +80,7 @@ class Workspace:
         self._store, self._job = store, job
         self.artifacts = Artifacts(store, job.run_id)
         self.output = self.artifacts.writable()
+        self.shard = job.shard
 
     def config(self, kind: type[R]) -> R:
         return kind.model_validate(self._job.config)
@@ -58,54 +88,11 @@ class Workspace:
     def input(self, role: str) -> Path:
         return stages.outputs(self._store, self._job.inputs[role])
 
-    def inputs(self, group: str) -> dict[str, Path]:
-        """The inputs whose roles are "GROUP/NAME", by name."""
-        roles = (role.partition("/") for role in self._job.inputs)
-        return {
-            name: self.input(f"{group}/{name}")
-            for start, _, name in roles
-            if start == group and name
-        }
+    def inputs(self, group: str = "") -> dict[str, Path]:
+        """The inputs whose roles are "GROUP/NAME", by name; with no group, all by role."""
+        prefix = f"{group}/" if group else ""
+        roles = (role for role in self._job.inputs if role.startswith(prefix))
+        return {role.removeprefix(prefix): self.input(role) for role in roles}
 
-
-watch_job: ContextVar[Callable[[Job], AbstractContextManager[object]]] = ContextVar(
-    "watch_job", default=nullcontext
-)
-"""Entered around each job, by whoever shows progress."""
-
-
-def load_plan(run_id: str) -> Plan:
-    return Plan.load(Artifacts(connect(), run_id).fetch(PLAN))
-
-
-def tasks_left(run_id: str, stage: str) -> list[str]:
-    """The items of a stage's loop: "PIPELINE_RUN_ID TASK"."""
-    jobs = [job for job in load_plan(run_id).jobs if job.stage == stage and not job.reused]
-    return list(dict.fromkeys(f"{run_id} {job.task}" for job in jobs))
-
-
-def run_jobs(item: str) -> None:
-    """Do the unfinished jobs of one loop item."""
-    run_id, task = item.split()
-    for job in load_plan(run_id).jobs:
-        if job.task == task and not job.reused:
-            with watch_job.get()(job):
-                _run(connect(), job)
-
-
-def _run(store: Store, job: Job) -> None:
-    store.set_status(job.run_id, "RUNNING")
-    params = {key: json.dumps(value, ensure_ascii=False) for key, value in job.config.items()}
-    store.log_params(
-        job.run_id, params | {f"input/{role}": id_ for role, id_ in job.inputs.items()}
-    )
-    try:
-        workspace = Workspace(store, job)
-        importlib.import_module(f"os2e.components.{job.stage.replace('-', '_')}").work(workspace)
-        if code_digest(job.stage) != job.code:
-            raise UserError("os2e's code changed after this run was planned; start the run again")
-        workspace.artifacts.seal()
-    except Exception:
-        store.set_status(job.run_id, "FAILED")
-        raise
-    store.set_status(job.run_id, "FINISHED")
+    def checkpoints(self) -> AbstractContextManager[Path]:
+        return kept_checkpoints(self._store, self._job.run_id)

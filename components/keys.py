@@ -20,13 +20,17 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def module_of(stage: str) -> str:
+    return f"os2e.components.{stage.replace('-', '_')}"
+
+
 def code_digest(stage: str) -> str:
     """Covers every module that the stage imports, however indirectly, and the libraries' versions.
 
     Templates that lie beside such a module count as part of it.
     """
     contents: dict[Path, bytes] = {}
-    waiting = [f"os2e.components.{stage.replace('-', '_')}"]
+    waiting = [module_of(stage), "os2e.components.execution"]
     while waiting:
         module = _source_of(waiting.pop())
         if module and module not in contents:
@@ -64,4 +68,5 @@ def _imported_by(source: bytes) -> list[str]:
 
 @cache
 def _library_versions() -> dict[str, str]:
-    return {name: version(name) for name in _LIBRARIES}
+    # Without "+cpu" or "+cu130": one run may use an image of each.
+    return {name: version(name).partition("+")[0] for name in _LIBRARIES}

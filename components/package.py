@@ -12,7 +12,7 @@ def package(task: str) -> None:
     """Write the bundle."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 class Config(Record):

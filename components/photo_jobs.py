@@ -1,5 +1,6 @@
 """The jobs of the photo pipeline: each one's slice of the settings, and what it reads."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from os2e.components import (
@@ -16,23 +17,13 @@ from os2e.components import (
     source,
 )
 from os2e.components.jobs import Job
+from os2e.components.materials import Materials, Photos
 from os2e.components.planner import Planner, grouped
-from os2e.data.datasets import set_test_apart
 from os2e.data.listing import Listing
 from os2e.data.settings import Split
 from os2e.settings.schema import Settings, StreamSettings
 
 _FROZEN = "frozen"
-
-
-@dataclass(frozen=True)
-class Materials:
-    """What was found outside the settings, before any job is planned."""
-
-    listing: Listing
-    auxiliary: dict[str, Listing]
-    weights: dict[str, dict[str, str]]
-    """The digests of each stream's source files."""
 
 
 @dataclass
@@ -51,7 +42,7 @@ class _Planned:
 
 
 def plan_jobs(planner: Planner, settings: Settings, materials: Materials) -> None:
-    parts = set_test_apart(materials.listing)
+    parts = materials.parts
     packs = {
         name: _ingest(planner, name, part, settings, splits=name == "train", alone=len(parts) == 1)
         for name, part in parts.items()
@@ -85,9 +76,7 @@ def plan_jobs(planner: Planner, settings: Settings, materials: Materials) -> Non
     )
     planner.add(
         "evaluate",
-        evaluate.Config(
-            fusion=settings.fusion, device=settings.device, unlisted=materials.listing.rejected
-        ),
+        evaluate.Config(fusion=settings.fusion, unlisted=materials.unlisted),
         {**both, "package": bundle, "baselines": svms}
         | planned.inputs("auxiliary", "select", "networks", "val", "test"),
     )
@@ -97,19 +86,19 @@ def plan_jobs(planner: Planner, settings: Settings, materials: Materials) -> Non
 def _ingest(
     planner: Planner,
     name: str,
-    listing: Listing,
+    photos: Photos,
     settings: Settings,
     *,
     splits: bool = False,
     alone: bool = False,
 ) -> Job:
     config = ingest.Config(
-        content=ingest.content_digest(listing.photos),
+        content=photos.content,
         photos=settings.photos,
         split=settings.split if splits else None,
         make_test=alone,
     )
-    return planner.add(f"ingest/{name}", config, files=ingest.files_for(listing.photos))
+    return planner.add(f"ingest/{name}", config, files=ingest.files_for(photos.listed))
 
 
 def _plan_stream(
@@ -122,7 +111,8 @@ def _plan_stream(
 ) -> None:
     name, blocks = stream.name, stream.trained_blocks
     auxiliary = materials.auxiliary.get(name)
-    joining = auxiliary.events if auxiliary and stream.source.kind == "vocabulary" else []
+    has_words = stream.source.kind == "vocabulary"
+    joining = Listing(auxiliary.listed).events if auxiliary and has_words else []
     identity = source.Config(
         source=stream.source, files=materials.weights[name], more_names=joining
     )
@@ -138,7 +128,8 @@ def _plan_stream(
     seen = {}
     for part, pack in packs.items():
         inputs = {"source": network, "photos": pack}
-        job = planner.add(f"responses/{name}/{part}", looking, inputs, task=f"responses/{name}")
+        task, size = f"responses/{name}", len(materials.parts[part].listed)
+        job = planner.add(f"{task}/{part}", looking, inputs, task=task, photos=size)
         seen[part] = {**inputs, "responses": job}
     train, test = seen["train"], seen.get("test", seen["train"])
     planned.keep("responses", name, train["responses"])
@@ -147,8 +138,8 @@ def _plan_stream(
     choosing = select.Config(concepts=stream.concepts, diversity=settings.diversity)
     selected = planned.keep("select", name, planner.add(f"select/{name}", choosing, train))
     probing = probe.Config(
-        text=identity if stream.source.kind == "vocabulary" else None,
-        descriptions=settings.descriptions if stream.source.kind == "vocabulary" else {},
+        text=identity if has_words else None,
+        descriptions=settings.descriptions if has_words else {},
         refit=settings.training.refit,
         seed=settings.seed,
     )
@@ -175,6 +166,7 @@ def _plan_stream(
         branches[regime] = planner.add(f"finetune/{name}/{regime}", training, inputs)
 
     scored: dict[Split, dict[str, Job]] = {"val": train, "test": test}
+    sizes = _expected_sizes(materials, settings)
     for branch, trained in branches.items():
         planned.keep("networks", f"{name}/{branch}", trained)
         task = f"infer/{name}/{branch}"
@@ -187,5 +179,12 @@ def _plan_stream(
                 device=settings.device,
             )
             inputs = {**photos_seen, "networks": trained}
-            job = planner.add(f"{task}/{split}", scoring, inputs, task=task)
+            job = planner.add(f"{task}/{split}", scoring, inputs, task=task, photos=sizes[split])
             planned.keep(split, f"{name}/{branch}", job)
+
+
+def _expected_sizes(materials: Materials, settings: Settings) -> dict[Split, int]:
+    """About how many photos each split will hold once they are read, to choose its shards by."""
+    given = Counter(photo.split for part in materials.parts.values() for photo in part.listed)
+    shares: dict[Split, float] = {"val": settings.split.val, "test": settings.split.test}
+    return {split: given[split] or int(share * given.total()) for split, share in shares.items()}

@@ -2,114 +2,94 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote
 
 import yaml
 
 from os2e.components.declaration import component
-from os2e.components.jobs import PLAN, Plan
-from os2e.components.photo_jobs import Materials, plan_jobs
+from os2e.components.earlier import Earlier
+from os2e.components.execution import ending
+from os2e.components.jobs import PLAN, SETTINGS, Plan
+from os2e.components.materials import find_materials
+from os2e.components.photo_jobs import plan_jobs
 from os2e.components.planner import Planner
-from os2e.data import storage
-from os2e.data.datasets import check_events, list_photos
-from os2e.data.listing import Listing
+from os2e.data import storage, uploads
 from os2e.errors import UserError, suggest
-from os2e.home import home
-from os2e.networks.files import source_digests
-from os2e.settings.layers import flattened, parse, resolve
+from os2e.home import check_home_outside
+from os2e.settings.layers import Tree, flattened, parse, resolve
 from os2e.settings.schema import Settings
 from os2e.tracking import runs
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import connect
 
-ENCODED = "encoded:"
-"""Marks a DATA that is percent-encoded, to pass through KFP unchanged."""
-
 
 @component
-def plan(data: str, preset: str, settings: str, presets: str) -> str:
+def plan(
+    data: str, preset: str, settings: str, rerun_of: str, stage: str, presets: str, shards: int
+) -> str:
     """Open the MLflow run and plan its jobs. Returns the run's id."""
     from os2e.components.tasks import run_task
 
-    return str(run_task("plan.plan_run", data, preset, settings, presets))
+    return str(run_task("plan.plan_run", data, preset, settings, rerun_of, stage, presets, shards))
 
 
 @component
-def pending(run_id: str, stage: str) -> list[str]:
-    """The tasks that a stage has left to do."""
+def pending(run_id: str, loop: str) -> list[str]:
+    """The tasks that a loop has left to do."""
     from os2e.components.tasks import run_task
 
-    return list(run_task("jobs.tasks_left", run_id, stage))
+    return list(run_task("execution.tasks_left", run_id, loop))
 
 
-def plan_run(data: str, preset: str, overrides: str, presets: str) -> str:
+def plan_run(
+    data: str, preset: str, overrides: str, rerun_of: str, stage: str, presets: str, shards: int
+) -> str:
     """`presets` maps names to settings; it and `overrides` are YAML."""
-    known = parse(presets, "presets")
-    if preset not in known:
-        raise UserError(f'there is no preset "{preset}"; {suggest(preset, known)}')
-    settings = resolve(known[preset], parse(overrides, "settings"))
-    if data.startswith(ENCODED):
-        data = unquote(data.removeprefix(ENCODED), errors="surrogateescape")
-    materials = _materials(data, settings)
+    if stage and not rerun_of:
+        raise UserError("a stage to do again needs the run that it belongs to, in rerun_of")
+    if not (data or rerun_of):
+        raise UserError("data is empty; give the location of the labelled photos")
+    earlier = Earlier(rerun_of, stage) if rerun_of else None
+    if earlier:
+        data, preset = data or earlier.plan.data, earlier.plan.preset
+    base = earlier.settings if earlier else _preset(preset, presets)
+    settings = resolve(base, parse(overrides, "settings"))
+    if not earlier:
+        check_home_outside(storage.unescaped(data))
+    materials = find_materials(data, settings, earlier)
 
-    store = connect()
-    tree = settings.model_dump(mode="json")
-    params = {"data": storage.printable(data), "preset": preset} | {
-        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for key, value in flattened(tree)
-    }
-    run_id = runs.open_run(store, f"{Path(params['data']).name} {preset}", params)
+    store, tree = connect(), settings.model_dump(mode="json")
+    params = {"data": storage.printable(storage.unescaped(data)), "preset": preset}
+    name = f"{Path(params['data']).name.removesuffix(uploads.SUFFIX)} {preset}"
+    if earlier:
+        params |= {"rerun_of": earlier.plan.run_id, "rerun_stage": earlier.stage}
+        name = f"{name}, rerun {earlier.stage}".strip()
+    for key, value in flattened(tree):
+        params[key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    run_id = runs.open_run(store, name, params)
     try:
-        planner = Planner(store, run_id)
-        plan_jobs(planner, settings, materials)
         artifacts = Artifacts(store, run_id)
-        folder = artifacts.writable()
-        Plan(run_id=run_id, jobs=planner.jobs, notes=list(_notes(settings))).save(folder / PLAN)
-        text = yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
-        (folder / "settings.yaml").write_text(text, encoding="utf-8")
-        artifacts.upload()
-        runs.link_stages(store, run_id, {job.name: job.run_id for job in planner.jobs})
-    except BaseException:
-        runs.stop_run(store, run_id, "FAILED")
+        artifacts.put(SETTINGS, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode())
+        planner = Planner(store, run_id, earlier=earlier, shards=int(shards))
+        plan_jobs(planner, settings, materials)
+        notes = list(_notes(settings))
+        planned = Plan(run_id=run_id, data=data, preset=preset, jobs=planner.jobs, notes=notes)
+        artifacts.put(PLAN, planned.model_dump_json(indent=1).encode())
+        whole = {job.name: job.run_id for job in planner.jobs if job.shard.total == 1}
+        runs.link_stages(store, run_id, whole)
+    except BaseException as error:
+        with suppress(Exception):  # the first error is the one to tell
+            runs.stop_run(store, run_id, ending(error))
         raise
     return run_id
 
 
-def _materials(data: str, settings: Settings) -> Materials:
-    if Path(data).is_dir() and home().is_relative_to(Path(data).resolve()):
-        raise UserError(
-            f"os2e would keep its runs in {home()}, inside your data; "
-            "start it from another folder, or set OS2E_HOME"
-        )
-    listing = list_photos(data, settings.photos)
-    _check(listing, settings)
-    with_photos = [s for s in settings.streams if "data" in settings.regimes_of(s)]
-    return Materials(
-        listing=listing,
-        auxiliary={
-            stream.name: list_photos(storage.absolute(str(stream.auxiliary)), settings.photos)
-            for stream in with_photos
-        },
-        weights={stream.name: source_digests(stream.source) for stream in settings.streams},
-    )
-
-
-def _check(listing: Listing, settings: Settings) -> None:
-    """Refuse now what would otherwise fail after training."""
-    check_events(listing.photos, listing.photos)
-    named = [("descriptions", event) for event in settings.descriptions]
-    named += [("background", settings.background)] if settings.background else []
-    for setting, event in named:
-        if event not in listing.events:
-            raise UserError(
-                f'{setting}: no class is named "{event}"; {suggest(event, listing.events)}'
-            )
-    has_val = settings.split.val or any(photo.split == "val" for photo in listing.photos)
-    if settings.fusion.method == "fitted" and not has_val:
-        raise UserError(
-            "fitted fusion needs validation photos; raise split.val, or set fusion.method=equal"
-        )
+def _preset(name: str, presets: str) -> Tree:
+    known: dict[str, Tree] = parse(presets, "presets")
+    if name not in known:
+        raise UserError(f'there is no preset "{name}"; {suggest(name, known)}')
+    return known[name]
 
 
 def _notes(settings: Settings) -> Iterator[str]:

@@ -1,9 +1,12 @@
 """Key each job, and find a finished run of it or open a new one."""
 
 from collections.abc import Mapping
+from functools import cache
 
+from os2e.components.earlier import Earlier
 from os2e.components.jobs import Job
 from os2e.components.keys import code_digest, digest
+from os2e.data.shards import Shard, shard_count
 from os2e.records import Record
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
@@ -11,9 +14,11 @@ from os2e.tracking.store import Store
 
 
 class Planner:
-    def __init__(self, store: Store, run_id: str) -> None:
-        self._store, self._run_id = store, run_id
-        self._code: dict[str, str] = {}
+    def __init__(
+        self, store: Store, run_id: str, *, earlier: Earlier | None = None, shards: int = 1
+    ) -> None:
+        self._store, self._run_id, self._earlier, self._shards = store, run_id, earlier, shards
+        self._code = cache(code_digest)
         self.jobs: list[Job] = []
 
     def add(
@@ -24,36 +29,55 @@ class Planner:
         *,
         task: str | None = None,
         files: Mapping[str, bytes] | None = None,
+        photos: int = 0,
     ) -> Job:
         """Plan a job. `files` are handed to it outside its key, so `config` must vouch for them.
 
-        The key names the upstream *runs*, so that retrained weights never meet old scores.
+        A job that works through up to `photos` photos, each by itself, may be sharded.
         """
-        stage = name.partition("/")[0]
-        if stage not in self._code:
-            self._code[stage] = code_digest(stage)
-        values = config.model_dump(mode="json") if config else {}
-        upstream = {role: job.run_id for role, job in (inputs or {}).items()}
-        key = digest([name, values, list(upstream.items()), self._code[stage]])
-        may_exist = all(job.reused for job in (inputs or {}).values())
-        finished = stages.find_reusable(self._store, key) if may_exist else None
-        run_id = finished or stages.schedule(self._store, name, key, self._run_id)
-        if files and not finished:
-            artifacts = Artifacts(self._store, run_id)
-            for file, content in files.items():
-                (artifacts.writable() / file).write_bytes(content)
-            artifacts.upload()
-        job = Job(
+        draft = Job(
             name=name,
             task=task or name,
-            config=values,
-            code=self._code[stage],
-            inputs=upstream,
-            run_id=run_id,
-            reused=finished is not None,
+            config=config.model_dump(mode="json") if config else {},
+            code=self._code(name.partition("/")[0]),
+            inputs={role: job.run_id for role, job in (inputs or {}).items()},
+            run_id="",
+            reused=False,
         )
+        may_exist = all(job.reused for job in (inputs or {}).values())
+        job = self._placed(draft, may_exist)
+        if not job.reused:
+            for file, content in (files or {}).items():
+                Artifacts(self._store, job.run_id).put(file, content)
+            if (count := shard_count(photos, self._shards)) > 1:
+                parts = [
+                    self._placed(_part(draft, Shard(k, count)), may_exist) for k in range(count)
+                ]
+                self.jobs += parts
+                joining = {"parts": tuple(part.run_id for part in parts), "task": f"join/{name}"}
+                job = job.model_copy(update=joining)
         self.jobs.append(job)
         return job
+
+    def _placed(self, job: Job, may_exist: bool) -> Job:
+        """The key names the upstream *runs*, so that retrained weights never meet old scores."""
+        key = digest([job.name, job.config, list(job.inputs.items()), job.code])
+        finished = None
+        if may_exist and not (self._earlier and self._earlier.redoes(job.name)):
+            finished = self._pinned(job) or stages.find_reusable(self._store, key)
+        run_id = finished or stages.schedule(self._store, job.name, key, self._run_id)
+        return job.model_copy(update={"run_id": run_id, "reused": finished is not None})
+
+    def _pinned(self, job: Job) -> str | None:
+        """A rerun stands on the earlier run's own results, even if the code has changed since."""
+        old = self._earlier.kept(job.name) if self._earlier else None
+        return old.run_id if old and (old.config, old.inputs) == (job.config, job.inputs) else None
+
+
+def _part(job: Job, shard: Shard) -> Job:
+    label = f"shard-{shard.place + 1}-of-{shard.total}"
+    names = {"name": f"{job.name}/{label}", "task": f"{job.task}/{label}"}
+    return job.model_copy(update={**names, "shard": shard})
 
 
 def grouped(group: str, jobs: Mapping[str, Job]) -> dict[str, Job]:

@@ -12,7 +12,7 @@ def probe(task: str) -> None:
     """Fit frozen probes."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 class Config(Record):

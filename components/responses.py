@@ -1,7 +1,10 @@
 """Run a source network over a pack of photos."""
 
+from functools import partial
+
 from os2e.components.declaration import component
 from os2e.components.jobs import Workspace
+from os2e.data.settings import SPLITS
 from os2e.inference.settings import ViewSettings
 from os2e.networks.settings import Device, TrainedBlocks
 from os2e.records import Record
@@ -12,7 +15,7 @@ def responses(task: str) -> None:
     """Compute concept responses."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 class Config(Record):
@@ -27,10 +30,13 @@ def work(job: Workspace) -> None:
     from os2e.concepts.responses import write_responses
     from os2e.data.pack import Pack
     from os2e.inference.engine import open_engine
+    from os2e.networks.devices import within_memory
 
-    config = job.config(Config)
+    config, pack = job.config(Config), Pack(job.input("photos"))
+    if not len(rows := job.shard.of(pack.rows(*SPLITS))):
+        return
     engine, source = open_engine(
         job.input("source"), config.trained_blocks, config.device, exact=config.exact
     )
-    pack = Pack(job.input("photos"))
-    write_responses(engine, source.head, pack, config.views.all, job.output, cache=config.cache)
+    write = partial(write_responses, engine, source.head, pack, rows, config.views.all, job.output)
+    within_memory(partial(write, cache=config.cache), engine.device)

@@ -10,7 +10,7 @@ def select(task: str) -> None:
     """Select concepts."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 class Config(Record):

@@ -9,7 +9,7 @@ def soft_codes(task: str) -> None:
     """Cache soft codes."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 def work(job: Workspace) -> None:

@@ -13,7 +13,7 @@ def source(task: str) -> None:
     """Prepare a source network."""
     from os2e.components.tasks import run_task
 
-    run_task("jobs.run_jobs", task)
+    run_task("execution.run_jobs", task)
 
 
 class Config(Record):

@@ -1,11 +1,23 @@
-"""The one error that is the user's to fix."""
+"""The errors that are the user's to fix."""
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class UserError(ValueError):
     """Bad input or settings. The message names the thing, the cause and the way out."""
+
+
+class DamagedError(UserError):
+    """A stored file is gone, or is not what was written."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.path} is damaged or gone; start the run again to compute it anew"
 
 
 def suggest(wrong: str, known: Iterable[str], *, prefix: str = "") -> str:

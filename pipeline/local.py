@@ -8,21 +8,22 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import quote
 
 from kfp import local
 
+from os2e.components.execution import ending
 from os2e.components.jobs import Plan, load_plan
-from os2e.components.plan import ENCODED
 from os2e.components.tasks import HOST_SOCKET, call
-from os2e.data import storage
+from os2e.disk import hold_reserve, is_full, release_reserve
+from os2e.errors import UserError
+from os2e.home import home
+from os2e.pipeline.orders import Order
 from os2e.pipeline.photos import photo_pipeline
-from os2e.settings.schema import Settings
 from os2e.tracking.runs import stop_run
 from os2e.tracking.store import connect
 
@@ -30,34 +31,31 @@ _DAG_ENDED = b"[]"
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
-def run_locally(
-    data: str,
-    settings: Settings,
-    *,
-    preset: str,
-    on_plan: Callable[[Plan], None] = lambda plan: None,
-) -> Plan:
+def run_locally(order: Order, *, on_plan: Callable[[Plan], None] = lambda plan: None) -> Plan:
     """Run to the end and return the plan, or raise what the failing task raised."""
     plans: list[Plan] = []
 
-    def perform(function: str, *arguments: str) -> Any:
+    def perform(function: str, *arguments: str | int) -> Any:
         result = call(function, *arguments)
         if function == "plan.plan_run":
             plans.append(load_plan(result))
+            hold_reserve(home())
             on_plan(plans[0])
         return result
 
-    arguments = {
-        "data": _data_argument(data),
-        "preset": preset,
-        "settings": _json_argument(settings.model_dump(mode="json")),
-    }
     try:
-        host(photo_pipeline(), arguments, perform)
+        host(photo_pipeline(), order.parameters(), perform)
     except BaseException as error:
+        if full := isinstance(error, Exception) and is_full(home()):
+            release_reserve(home())
         if plans:
-            status = "FAILED" if isinstance(error, Exception) else "KILLED"
-            stop_run(connect(), plans[0].run_id, status)
+            with suppress(Exception):  # the first error is the one to tell
+                stop_run(connect(), plans[0].run_id, ending(error))
+        if full:
+            raise UserError(
+                f"the disk of {home()} is full; make room (see os2e prune) or move that folder "
+                "and set OS2E_HOME, then start the same command again"
+            ) from error
         raise
     return plans[0]
 
@@ -117,15 +115,3 @@ def _hosting(scratch: Path) -> Iterator[Listener]:
         sys.executable = python
         for stop, handler in handlers.items():
             signal.signal(stop, handler)
-
-
-# `kfp.local` puts the interpreter's path for "python3" in any argument, and expands "{{$...}}".
-
-
-def _data_argument(data: str) -> str:
-    return ENCODED + quote(os.fsencode(storage.absolute(data))).replace("python3", "python%33")
-
-
-def _json_argument(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text.replace("python3", r"python\u0033").replace("$", r"\u0024")

@@ -86,5 +86,23 @@ def config(tmp_path_factory, classifier, clip):
 
 
 @pytest.fixture(scope="session")
+def small(tmp_path_factory, classifier):
+    """A settings file for the least that passes through every stage: one stream, one regime."""
+    settings = {
+        "streams": [{"name": "objects", "source": classifier[0].model_dump()}],
+        "regimes": ["knowledge"],
+        "training": {"steps": 2},
+    }
+    (path := tmp_path_factory.mktemp("settings") / "small.yaml").write_text(json.dumps(settings))
+    return path
+
+
+@pytest.fixture
+def own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("OS2E_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
 def trained(photos, config):
     return run_components(photos, config)

@@ -4,14 +4,16 @@ import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from os2e.components.finish import finish
+from os2e.components.finish import finish_run
 from os2e.components.jobs import Plan, load_plan
 from os2e.components.plan import pending, plan
 from os2e.evaluation.summary import Summary
-from os2e.pipeline.photos import STAGES
+from os2e.pipeline.orders import Order, rerun_orders
+from os2e.pipeline.photos import loops
 from os2e.pipeline.presets import all_presets, load_settings
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import connect
@@ -44,19 +46,30 @@ class Run:
         return Artifacts(connect(), self.plan.job(job).run_id).folder
 
 
-def only_plan(data, config, *assignments):
-    settings = load_settings("quick", config, assignments).model_dump_json()
-    run_id = plan.python_func(str(data), "quick", settings, json.dumps(all_presets()))
+def only_plan(data, config, *assignments, shards=1):
+    return _planned(Order(load_settings("quick", config, assignments), "quick", str(data)), shards)
+
+
+def run_components(data, config, *assignments, shards=1):
+    return carried_out(only_plan(data, config, *assignments, shards=shards), shards)
+
+
+def plan_rerun(run, stage, *assignments):
+    return _planned(*rerun_orders(run.plan.run_id, stage, None, assignments), 1)
+
+
+def _planned(order, shards):
+    presets = json.dumps(all_presets())
+    run_id = plan.python_func(**order.parameters(), presets=presets, shards=shards)
     return Run(load_plan(run_id), Artifacts(connect(), run_id).folder)
 
 
-def run_components(data, config, *assignments):
+def carried_out(run, shards=1):
     """Each component's function in the DAG's order, without KFP's processes around them."""
-    run = only_plan(data, config, *assignments)
-    for name, stage in STAGES.items():
+    for name, component in loops(shards):
         for task in pending.python_func(run.plan.run_id, name):
-            stage.python_func(task)
-    finish.python_func(run.plan.run_id)
+            component.python_func(task)
+    finish_run(run.plan.run_id, os.devnull)
     return run
 
 
@@ -70,6 +83,34 @@ def command(*arguments, status=0, cwd=None, **environment):
     )
     assert done.returncode == status, done.stderr
     return done
+
+
+def started(*arguments, **environment):
+    """The command in a process group of its own, as a shell would start it."""
+    return subprocess.Popen(
+        [OS2E, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+        start_new_session=True,
+    )
+
+
+def wait_until(condition, process=None):
+    deadline = time.monotonic() + 180
+    while not (found := condition()):
+        assert process is None or process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def open_runs():
+    store = connect()
+    experiments = (store.runs_experiment, store.stages_experiment)
+    found = [run.info for experiment in experiments for run in store.search(experiment, "")]
+    return {run.run_id for run in found if run.status in ("RUNNING", "SCHEDULED")}
 
 
 def contents(folder):

@@ -1,16 +1,13 @@
 import csv
 import io
 import json
-import signal
 import subprocess
 import sys
-import time
 
 import pytest
 import requests
 
 from os2e.pipeline.photos import STAGES
-from os2e.tracking.store import connect
 
 from conftest import EVENTS
 from runs import OS2E, command, contents
@@ -106,43 +103,6 @@ def test_the_users_folder_is_not_made_the_home(own_photos):
     done = command("run", ".", status=2, cwd=own_photos, OS2E_HOME="")
     assert "inside your data" in done.stderr
     assert not (own_photos / ".os2e").exists()
-
-
-def open_runs():
-    store = connect()
-    found = store.client.search_runs(
-        [store.runs_experiment, store.stages_experiment], max_results=5000
-    )
-    return {run.info.run_id for run in found if run.info.status in ("RUNNING", "SCHEDULED")}
-
-
-def test_a_failing_stage_ends_the_run_with_its_message(trained, photos, config):
-    before = open_runs()
-    done = command(
-        "run", photos, "--config", config, "--set", "streams.objects.learning_rate=1e30", status=2
-    )
-    assert "diverged" in done.stderr.splitlines()[-1]
-    assert open_runs() == before
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_the_run_and_leaves_nothing_running(trained, photos, config, stop):
-    before = open_runs()
-    arguments = [OS2E, "run", photos, "--config", config, "--set", "training.steps=1000000"]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            next(line for line in process.stderr if line.startswith("probe"))
-            while not connect().client.search_runs(
-                [connect().stages_experiment], "status = 'RUNNING'"
-            ):
-                assert process.poll() is None
-                time.sleep(0.1)
-            process.send_signal(stop)
-            assert "Traceback" not in process.communicate(timeout=60)[1]
-        finally:
-            process.kill()
-    assert process.returncode == 130
-    assert open_runs() == before
 
 
 def test_ui_serves_the_runs_and_their_reports(trained):

@@ -3,84 +3,41 @@
 import csv
 import io
 import json
-import os
-import shutil
-import subprocess
-import sys
-import tempfile
 
 import boto3
 import pytest
-import yaml
-from kfp import compiler, components, local
 
 import os2e
-from os2e.pipeline.photos import STAGES, photo_pipeline
+from os2e.components.jobs import stage_runs_of
 from os2e.tracking.models import find_bundle
+from os2e.tracking.pruning import prune
+from os2e.tracking.store import connect
 
-from runs import command, contents, free_port, only_plan, run_components, server
+from runs import command, contents, only_plan, run_components
+from servers import free_port, mlflow_server, s3_server
 
 
-@pytest.mark.filterwarnings("ignore::Warning:kfp")
-def test_the_compiled_dag_runs_with_a_process_a_task_and_mlflow_carrying_the_artifacts(
-    photos, classifier, tmp_path, monkeypatch
+def test_artifacts_also_travel_through_an_mlflow_servers_proxy(
+    photos, small, tmp_path, monkeypatch
 ):
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    start = [sys.executable, "-m", "mlflow", "server", "--port", port, "--workers", 1]
-    start += [
-        "--backend-store-uri",
-        f"sqlite:///{tmp_path}/db",
-        "--artifacts-destination",
-        tmp_path / "store",
-    ]
-    settings = {
-        "streams": [{"name": "objects", "source": classifier[0].model_dump()}],
-        "regimes": ["knowledge"],
-        "training": {"steps": 2},
-    }
-    (tmp_path / "settings.yaml").write_text(json.dumps(settings))
-    compiler.Compiler().compile(photo_pipeline(), str(tmp_path / "pipeline.yaml"))
-
-    with server(start, f"{url}/health", MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false"):
+    server, url = mlflow_server(tmp_path)
+    with server:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
-        # Each task gets an empty home of its own, as it would in a pod.
-        monkeypatch.setattr(
-            "kfp.local.subprocess_task_handler.subprocess.Popen", _in_new_homes(tmp_path / "pods")
-        )
-        local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(tmp_path / "kfp"))
-        pipeline = components.load_component_from_file(str(tmp_path / "pipeline.yaml"))
-        run_id = pipeline(data=str(photos), settings=json.dumps(settings)).output
+        run_id = run_components(photos, small).plan.run_id
 
         monkeypatch.setenv("OS2E_HOME", str(tmp_path / "laptop"))
         assert len(os2e.load(run_id).predict(photos / "test")) == 16
         assert contents(find_bundle(run_id)) == contents(
             next((tmp_path / "store").glob(f"*/{run_id}/*/model/data/bundle"))
         )
-        assert only_plan(photos, tmp_path / "settings.yaml").redone == set()
         next((tmp_path / "store").rglob("codes.npy")).unlink()
-        assert "soft-codes" in only_plan(photos, tmp_path / "settings.yaml").redone_stages
+        again = only_plan(photos, small)
+        assert again.redone_stages >= {"soft-codes", "finetune"}
+        assert "responses" not in again.redone_stages
 
-
-def _in_new_homes(root):
-    popen = subprocess.Popen
-
-    def start(arguments, **options):
-        root.mkdir(exist_ok=True)
-        return popen(
-            arguments, **options | {"env": {**os.environ, "OS2E_HOME": tempfile.mkdtemp(dir=root)}}
-        )
-
-    return start
-
-
-def test_kfps_cache_is_off_and_nothing_is_installed_at_run_time(tmp_path):
-    compiler.Compiler().compile(photo_pipeline(parallelism=4), str(tmp_path / "pipeline.yaml"))
-    text = (tmp_path / "pipeline.yaml").read_text()
-    tasks = yaml.safe_load(text)["root"]["dag"]["tasks"].values()
-    loops = [task["iteratorPolicy"] for task in tasks if "parameterIterator" in task]
-    assert loops == [{"parallelismLimit": 4}] * len(STAGES)
-    assert "enableCache: true" not in text
-    assert "pip install" not in text
+        connect().set_status(again.plan.run_id, "KILLED")
+        prune(connect(), stage_runs_of, keep=0, dry_run=False)
+        assert contents(tmp_path / "store") == {}
 
 
 def test_an_mlflow_server_that_is_not_there_is_named():
@@ -90,37 +47,10 @@ def test_an_mlflow_server_that_is_not_there_is_named():
 
 @pytest.fixture
 def bucket(tmp_path, monkeypatch):
-    if not shutil.which("weed"):
-        pytest.skip("needs SeaweedFS's `weed` on PATH, as an S3 server")
-    key = {"accessKey": "test", "secretKey": "test-secret"}
-    identity = {"name": "test", "credentials": [key], "actions": ["Admin", "Read", "List", "Write"]}
-    (tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    (tmp_path / "weed").mkdir()
-    ports = {
-        f"{part}.port{kind}": free_port()
-        for part in ("master", "volume", "filer", "s3")
-        for kind in ("", ".grpc")
-    }
-    url = f"http://127.0.0.1:{ports['s3.port']}"
-    start = [
-        "weed",
-        "server",
-        f"-dir={tmp_path}/weed",
-        "-ip=127.0.0.1",
-        "-ip.bind=127.0.0.1",
-        "-s3",
-    ]
-    start += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=20"]
-    start += [
-        "-s3.port.iceberg=0",
-        f"-s3.config={tmp_path}/s3.json",
-        *(f"-{k}={v}" for k, v in ports.items()),
-    ]
-    monkeypatch.setenv("AWS_ENDPOINT_URL", url)
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", key["accessKey"])
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", key["secretKey"])
-    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-    with server(start, url):
+    server, environment = s3_server(tmp_path)
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    with server:
         yield boto3.Session().resource("s3").create_bucket(Bucket="archive")
 
 

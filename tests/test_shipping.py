@@ -21,8 +21,8 @@ from os2e.tracking.models import register
 from os2e.tracking.store import connect
 
 from runs import OS2E, command, run_components
-from servers import Server, free_port
 from samples import as_input, picture
+from servers import Server, free_port
 from test_engine import plain_crops
 
 

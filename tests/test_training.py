@@ -13,7 +13,6 @@ from os2e.inference.engine import Engine
 from os2e.networks.heads import Head
 from os2e.networks.sources import build_source
 from os2e.networks.trunk import cut
-from os2e.transfer import training
 from os2e.transfer.crops import random_crop, random_crops
 from os2e.transfer.regimes import Data, Knowledge, auxiliary_classes
 from os2e.transfer.schedules import cosine_decay, step_count, step_decay
@@ -43,7 +42,7 @@ def train(classifier, pack):
         auxiliary = {
             None: None,
             "knowledge": Knowledge(second, weight, codes),
-            "data": Data(second, weight, crops, rows % 4 - 1, seed=0),
+            "data": Data(second, weight, crops, rows % 4 - 1),
         }[regime]
         start = 0.01 * np.random.default_rng(0).normal(size=(4, source.head.weight.shape[1]))
         before = copy.deepcopy(engine.top.state_dict())
@@ -88,7 +87,7 @@ def test_training_lowers_the_loss(train, device):
 def test_a_batch_in_several_passes_is_the_same_batch(train, monkeypatch):
     settings = PAPER_LIKE.model_copy(update={"dropout": 0})
     whole = train(settings=settings)[1]
-    monkeypatch.setattr(training, "crops_per_pass", lambda device: 4)
+    monkeypatch.setenv("OS2E_CROPS_PER_PASS", "4")
     torch.testing.assert_close(train(settings=settings)[1], whole, atol=1e-5, rtol=1e-4)
 
 
@@ -107,7 +106,7 @@ def test_equations_6_to_9_on_a_case_worked_on_paper():
         top = torch.nn.Linear(2, 2, bias=False)
         torch.nn.init.eye_(top.weight)
         head = Head(np.zeros((2, 2)), np.zeros(2), unit=False)
-        examples = Examples(lambda rows, rng: x, np.array([0]), np.array([0]))
+        examples = Examples(lambda rows, seeds: x, np.array([0]), np.array([0]))
         settings = TrainingSettings(optimizer="sgd", schedule="step", steps=1, batch_size=1)
         curves = finetune(top, head, examples, auxiliary, settings, learning_rate=1, seed=0)
         assert curves["train"][0][1] == pytest.approx(np.log(2))
@@ -122,7 +121,7 @@ def test_equations_6_to_9_on_a_case_worked_on_paper():
     assert step(Knowledge(identity(), 0.125, codes)) == pytest.approx(
         (soft, 0.125 * 0.25 * np.log(3))
     )
-    data = Data(identity(), 0.5, lambda rows, rng: x, np.array([-1, 1]), seed=0)
+    data = Data(identity(), 0.5, lambda rows, seeds: x, np.array([-1, 1]))
     assert step(data) == pytest.approx((np.log(4), 0.5 * 0.75 * np.log(3)))
 
 

@@ -42,6 +42,13 @@ class Bars:
             if self._console.is_terminal:
                 self._live.stop()
 
+    @contextmanager
+    def single(self, stage: str) -> Iterator[None]:
+        """Show one bar, for the block."""
+        self.add(stage)
+        with self.shown(), self.working(stage, quiet=True):
+            yield
+
     def add(self, stage: str, *, reused: bool = False) -> None:
         self._bars[stage] = self._live.add_task(stage, total=1, status="")
         if reused:

@@ -1,4 +1,4 @@
-"""`os2e runs`, `os2e report` and `os2e ui`."""
+"""`os2e runs`, `os2e report`, `os2e ui` and `os2e prune`."""
 
 import shutil
 import sys
@@ -7,12 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from os2e.cli import options
-from os2e.cli.output import percent, print_json, print_table, say, tell
+from os2e.cli.output import percent, print_json, print_some, print_table, say, tell
 from os2e.cli.ports import check_free
-from os2e.errors import UserError
+from os2e.disk import is_full, release_reserve
+from os2e.home import home
 
 
 def runs(
@@ -44,18 +45,17 @@ def runs(
 
 
 def report(
-    run: Annotated[str, Argument(help='An id, a unique prefix of one, or "latest".')] = "latest",
+    run: options.Run = "latest",
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="Save a copy instead.")
     ] = None,
 ) -> None:
     """Print where a run's HTML report is, and open it."""
-    from os2e.tracking.runs import run_artifact
+    from os2e.tracking.runs import find_run, run_artifact
     from os2e.tracking.store import connect
 
-    page = run_artifact(connect(create=False), run, "report.html")
-    if not page.is_file():
-        raise UserError(f"{page} is gone; start the run again to get it back")
+    store = connect(create=False)
+    page = run_artifact(store, find_run(store, run).run_id, "report.html")
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         page = Path(shutil.copy(page, output))
@@ -70,9 +70,37 @@ def ui(port: Annotated[int, Option(min=1, max=65535)] = 5000) -> None:
     from os2e.tracking.ui import become_server, runs_page
 
     store = connect()
-    if store.uri.startswith(("http://", "https://")):
+    if store.is_served:
         say(runs_page(store, store.uri))
         return
     check_free("127.0.0.1", port)
     tell(f"Starting MLflow at {runs_page(store, f'http://127.0.0.1:{port}')} (Ctrl-C stops it)")
     become_server(store, port)
+
+
+def prune(
+    keep: Annotated[
+        int | None,
+        Option(min=0, metavar="N", help="Also delete all but the newest N finished runs."),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Free the artifacts that no finished run or registered model needs."""
+    from os2e.components.jobs import stage_runs_of
+    from os2e.tracking import pruning
+    from os2e.tracking.store import connect
+
+    if is_full(home()):
+        release_reserve(home())
+    pruned = pruning.prune(connect(create=False), stage_runs_of, keep=keep, dry_run=dry_run)
+    if as_json:
+        print_json(pruned._asdict())
+        return
+    say(
+        f"{'Would delete' if dry_run else 'Deleted'} {len(pruned.runs)} runs and "
+        f"{len(pruned.stage_runs)} stage runs: {pruned.freed_bytes / 1e6:,.0f} MB on this disk."
+    )
+    print_some(pruned.runs)
+    if keep is None:
+        say("Finished runs were kept; --keep N deletes the older ones.")

@@ -23,10 +23,8 @@ def inspect(
     from os2e.pipeline.presets import load_settings
 
     settings = load_settings(preset, config, assignments or ())
-    with Bars().shown() as bars:
-        bars.add("reading")
-        with bars.working("reading", quiet=True):
-            found = audit.inspect(storage.absolute(data), settings.photos, settings.split)
+    with Bars().single("reading"):
+        found = audit.inspect(storage.absolute(data), settings.photos, settings.split)
     if as_json:
         print_json(found.model_dump())
     else:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from os2e.cli import browse, inspect, predict, run, ship
+from os2e.cli import browse, compare, inspect, predict, run, ship, submit
 from os2e.cli.output import plain
 from os2e.errors import UserError
 
@@ -18,16 +18,21 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    run.rerun,
+    submit.submit,
+    submit.compile_,
     inspect.inspect,
     predict.predict,
     browse.runs,
+    compare.compare,
     browse.report,
     browse.ui,
+    browse.prune,
     ship.export,
     ship.serve,
     run.draw,
 ):
-    app.command()(command)
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def main() -> None:

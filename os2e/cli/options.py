@@ -12,13 +12,16 @@ Data = Annotated[
 Model = Annotated[
     str, Argument(help='A run (id, unique prefix or "latest"), a bundle folder, or a models:/ URI.')
 ]
+Run = Annotated[str, Argument(help='An id, a unique prefix of one, or "latest".')]
 Preset = Annotated[str, Option(metavar="NAME", help="quick (a laptop), paper (a GPU) or smoke.")]
 Config = Annotated[
     Path | None, Option(metavar="FILE", help="YAML settings to lay over the preset.")
 ]
 Assignments = Annotated[
     list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change a setting, such as training.epochs=8."),
+    Option(
+        "--set", metavar="KEY=VALUE", help="Change a setting: training.epochs=8. A list sweeps it."
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or mps.")]

@@ -9,16 +9,20 @@ from typer import Argument, Option
 
 import os2e
 from os2e.cli import options
+from os2e.cli.cluster_options import Destination, Pods, grouped
 from os2e.cli.output import percent, say
+from os2e.cli.submit import send_labelling
 from os2e.errors import UserError
 from os2e.spreadsheets import write_csv
 
 if TYPE_CHECKING:
+    from os2e.inference.archive import Request
     from os2e.inference.recogniser import Prediction
 
 _NONE = "none of these"
 
 
+@grouped
 def predict(
     model: options.Model,
     paths: Annotated[list[str], Argument(help="Photos, folders of photos, or s3:// prefixes.")],
@@ -33,21 +37,55 @@ def predict(
     ] = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, with every event's score.")] = False,
     as_json: options.Json = False,
+    output: Annotated[
+        str | None,
+        Option(metavar="FOLDER", help="Write Parquet there, local or s3://. It can be resumed."),
+    ] = None,
     device: options.Device = "auto",
+    *,
+    destination: Destination,
+    pods: Pods,
 ) -> None:
     """Label photos, printing one result or one error for each file."""
-    if as_csv and as_json:
-        raise UserError("choose one of --csv and --json")
+    if as_csv and (as_json or output):
+        raise UserError("choose one of --csv, --json and --output")
+    asked = {"exact": exact, "explain": explain, "always_answer": always_answer}
+    if destination.is_remote(pods) and not output:
+        raise UserError("say where the cluster is to put the labels: --output s3://BUCKET/FOLDER")
+    if output:
+        from os2e.data.storage import absolute
+        from os2e.inference.archive import Request
+
+        where = {"paths": [*map(absolute, paths)], "output": absolute(output)}
+        request = Request.model_validate({"model": model, "options": asked, **where})
+        if destination.host:
+            send_labelling(request, destination, pods, as_json)
+        else:
+            _label_here(request, device, as_json)
+        return
     recogniser = os2e.load(model, device=device)
-    predictions = recogniser.predict_each(
-        paths, exact=exact, explain=explain, always_answer=always_answer
-    )
+    predictions = recogniser.predict_each(paths, **asked)
     if as_json:
         _print_json(predictions)
     elif as_csv:
         write_csv(sys.stdout, _csv_rows(predictions, recogniser.events, explain))
     else:
         _print_table(predictions, max(map(len, [_NONE, *recogniser.events])))
+
+
+def _label_here(request: "Request", device: str, as_json: bool) -> None:
+    from os2e.cli.bars import Bars
+    from os2e.inference.archive import Archive
+    from os2e.outages import patience
+
+    archive, recogniser = Archive(request), os2e.load(request.model, device=device)
+    with Bars().single("labelling"):
+        left = archive.plan(recogniser.folder, shards=1)
+        with patience():
+            for shard in left:
+                archive.label(recogniser, shard)
+            archive.finish()
+    say(json.dumps({"output": request.output}) if as_json else request.output)
 
 
 def _print_json(predictions: Iterable["Prediction"]) -> None:

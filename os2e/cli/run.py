@@ -1,4 +1,4 @@
-"""`os2e run` and `os2e draw`."""
+"""`os2e run`, `os2e rerun` and `os2e draw`."""
 
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from os2e.cli import options
-from os2e.cli.output import percent, print_json, print_some, print_table, say, tell
+from os2e.cli.cluster_options import Destination, Pods, grouped
+from os2e.cli.output import print_json, tell
+from os2e.cli.submit import send_orders
+from os2e.errors import UserError
 
 if TYPE_CHECKING:
     from os2e.components.jobs import Job, Plan
-    from os2e.evaluation.summary import Summary
-    from os2e.settings.schema import Settings
+    from os2e.pipeline.orders import Order
+
+Register = Annotated[str | None, Option(metavar="NAME", help="Add the model to MLflow's registry.")]
 
 
 def run(
@@ -20,44 +24,39 @@ def run(
     preset: options.Preset = "quick",
     config: options.Config = None,
     assignments: options.Assignments = None,
-    register: Annotated[
-        str | None, Option(metavar="NAME", help="Add the model to MLflow's registry.")
-    ] = None,
+    register: Register = None,
     as_json: options.Json = False,
 ) -> None:
     """Train and evaluate a recogniser on this machine."""
-    from os2e.pipeline.presets import load_settings
+    from os2e.pipeline.orders import new_orders
 
-    settings = load_settings(preset, config, assignments or ())
-    if settings.device not in ("auto", "cpu"):
-        from os2e.networks.devices import pick_device
+    _run_here(new_orders(data, preset, config, assignments or ()), register, as_json)
 
-        pick_device(settings.device)
 
-    from os2e.evaluation.summary import Summary
-    from os2e.tracking import models
-    from os2e.tracking.artifacts import Artifacts
-    from os2e.tracking.store import connect
+@grouped
+def rerun(
+    run: options.Run,
+    stage: Annotated[
+        str, Option(metavar="NAME", help="A stage, or a branch such as finetune/scenes/knowledge.")
+    ],
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    register: Register = None,
+    as_json: options.Json = False,
+    *,
+    destination: Destination,
+    pods: Pods,
+) -> None:
+    """Make a new run that redoes one stage and what follows, here or with --host."""
+    from os2e.pipeline.orders import rerun_orders
 
-    if register is not None:
-        models.check_model_name(register)
-    plan = _run_with_bars(data, settings, preset)
-    summary = Summary.load(Artifacts(connect(), plan.run_id).fetch("summary.json"))
-    model_uri = models.register(connect(), plan.run_id, register) if register else None
-    if as_json:
-        print_json(
-            {
-                "run_id": plan.run_id,
-                **summary.model_dump(exclude={"format_version", "curves"}),
-                "notes": plan.notes + summary.notes,
-                "stages": [
-                    job.model_dump(include={"name", "reused", "run_id"}) for job in plan.jobs
-                ],
-                "registered_model": model_uri,
-            }
-        )
+    if destination.host and register:
+        raise UserError("--register works on this machine's runs; use MLflow's UI for a cluster's")
+    orders = rerun_orders(run, stage, config, assignments or ())
+    if destination.is_remote(pods):
+        send_orders(orders, destination, pods, as_json)
     else:
-        _print_summary(plan.run_id, summary, model_uri)
+        _run_here(orders, register, as_json)
 
 
 def draw(folder: Annotated[Path, Argument(help="A new folder.")]) -> None:
@@ -68,9 +67,36 @@ def draw(folder: Annotated[Path, Argument(help="A new folder.")]) -> None:
     tell(f"{folder} now holds drawn pictures, not photos, of: {', '.join(events)}.")
 
 
-def _run_with_bars(data: str, settings: "Settings", preset: str) -> "Plan":
+def _run_here(orders: list["Order"], register: str | None, as_json: bool) -> None:
+    from os2e.cli.outcome import outcome_as_json, print_outcome
+    from os2e.tracking import models
+    from os2e.tracking.store import connect
+
+    for device in {order.settings.device for order in orders} - {"auto", "cpu"}:
+        from os2e.networks.devices import pick_device
+
+        pick_device(device)
+    if register is not None:
+        models.check_model_name(register)
+        if len(orders) > 1:
+            raise UserError("--register takes one run; sweep first, then register your choice")
+    run_ids: list[str] = []
+    for place, order in enumerate(orders, start=1):
+        if len(orders) > 1:
+            tell(f"Run {place} of {len(orders)}")
+        run_ids.append(_run_with_bars(order.after(run_ids[0]) if run_ids else order).run_id)
+    model_uri = models.register(connect(), run_ids[0], register) if register else None
+    if model_uri:
+        tell(f"Registered as {model_uri}")
+    if as_json:
+        print_json(outcome_as_json(run_ids) | {"registered_model": model_uri})
+    else:
+        print_outcome(run_ids)
+
+
+def _run_with_bars(order: "Order") -> "Plan":
     from os2e.cli.bars import Bars
-    from os2e.components.jobs import watch_job
+    from os2e.components.execution import watch_job
     from os2e.pipeline.local import run_locally
     from os2e.pipeline.photos import STAGES
 
@@ -96,42 +122,4 @@ def _run_with_bars(data: str, settings: "Settings", preset: str) -> "Plan":
     with bars.shown(), planning:
         bars.add("plan")
         planning.enter_context(bars.working("plan", detail="listing photos, fetching weights"))
-        return run_locally(data, settings, preset=preset, on_plan=on_plan)
-
-
-def _print_summary(run_id: str, summary: "Summary", model_uri: str | None) -> None:
-    metrics = summary.metrics
-    members = [
-        (
-            member,
-            percent(figures.mean_accuracy),
-            percent(figures.map),
-            percent(summary.weights.get(member)),
-        )
-        for member, figures in summary.members.items()
-    ]
-    shipped = ("shipped model", percent(metrics["mean_accuracy"]), percent(metrics["map"]), "")
-    say()
-    print_table(
-        (f"on {summary.photos['test']} test photos, %", "mean accuracy", "mAP", "weight"),
-        [*members, shipped],
-    )
-    top5 = percent(metrics["top5_accuracy"])
-    low, high = map(percent, summary.intervals["mean_accuracy"])
-    say()
-    say(f"Mean accuracy: {low} to {high} (95% interval). Top-5: {top5}.")
-    if metrics["leaked_photos"]:
-        without = percent(metrics.get("mean_accuracy_without_leaks"))
-        say(
-            f"{metrics['leaked_photos']:.0f} test photos leak across splits or conflict in their "
-            f"labels; without them the mean accuracy is {without}."
-        )
-    for note in summary.notes:
-        say(note)
-    if summary.rejected:
-        say(f"{len(summary.rejected)} files were left out:")
-        print_some([f"{photo.path}: {photo.reason}" for photo in summary.rejected])
-    if model_uri:
-        say(f"Registered as {model_uri}")
-    say()
-    say(f"Next:  os2e predict {run_id[:8]} PHOTOS    os2e report {run_id[:8]}    os2e ui")
+        return run_locally(order, on_plan=on_plan)

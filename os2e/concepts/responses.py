@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from os2e.arrays import IntArray
 from os2e.data.pack import Pack
 from os2e.data.shelf import write_shelf
 from os2e.inference.activations import activations_path
@@ -15,7 +16,14 @@ from os2e.networks.heads import Head
 
 
 def write_responses(
-    engine: Engine, head: Head, pack: Pack, views: Sequence[View], folder: Path, *, cache: bool
+    engine: Engine,
+    head: Head,
+    pack: Pack,
+    rows: IntArray,
+    views: Sequence[View],
+    folder: Path,
+    *,
+    cache: bool,
 ) -> None:
     """Write responses.npy (photos, concepts) and features.npy (photos, features).
 
@@ -33,7 +41,7 @@ def write_responses(
             for view in views
             if cache and view.grid == 1
         }
-        for chunk in engine.read_pack(pack, np.arange(len(pack)), views, readouts, keep=keep):
+        for chunk in engine.read_pack(pack, rows, views, readouts, keep=keep):
             for name, values in chunk.items():
                 chunks[name].append(values.mean(axis=1))
     for name, parts in chunks.items():

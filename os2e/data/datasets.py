@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from os2e.data import cells, storage
+from os2e.data import cells, storage, uploads
 from os2e.data.folders import list_folders
 from os2e.data.listing import Listed, Listing, Rejected, split_named, without_sidecars
 from os2e.data.settings import PhotoSettings, Split
@@ -18,6 +18,8 @@ def list_photos(data: str, settings: PhotoSettings) -> Listing:
         listing = _list_folder(data)
     elif data.lower().endswith(".lst"):
         listing = _list_folder(storage.parent(data))
+    elif data.endswith(uploads.SUFFIX):
+        listing = uploads.list_uploaded(data)
     elif cells.is_table(data):
         listing = list_table(data)
     else:

@@ -39,9 +39,9 @@ class UnreadablePhotoError(ValueError):
     """The message is the reason, without the file's name."""
 
 
-def read_photo(location: str) -> bytes:
+def read_photo(location: str, etag: str | None = None) -> bytes:
     try:
-        content = storage.read(location, at_most=MAX_BYTES)
+        content = storage.read(location, at_most=MAX_BYTES, etag=etag)
     except OSError as error:
         raise UnreadablePhotoError(f"cannot be read: {error.strerror or error}") from error
     if len(content) == MAX_BYTES:

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from os2e.data.storage import S3, File
+from os2e.data.s3 import S3
+from os2e.data.storage import File
 from os2e.home import home
 from os2e.parallel import ahead
 
@@ -24,8 +25,8 @@ def content_digests(files: Iterable[File]) -> list[str]:
     home().mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(home() / "digests.db", timeout=60)) as db:
         db.execute("CREATE TABLE IF NOT EXISTS digests (path BLOB PRIMARY KEY, stamp, digest)")
-        stamps = [_stamp(file) for file in files]
-        digests = [_recall(db, file, stamp) for file, stamp in zip(files, stamps, strict=True)]
+        stamps = [stamp(file, settled_ns=_SETTLED_NS) for file in files]
+        digests = [_recall(db, file, now) for file, now in zip(files, stamps, strict=True)]
         unknown = [index for index, digest in enumerate(digests) if not digest]
         learnt = []
         for index, digest in zip(unknown, ahead(_digest, (files[i] for i in unknown)), strict=True):
@@ -41,22 +42,22 @@ def path_digests(paths: Iterable[Path]) -> list[str]:
     return content_digests(File(str(path), ()) for path in paths)
 
 
-def _stamp(file: File) -> str:
-    """What changes whenever the content does, or "" if that cannot be told yet."""
+def stamp(file: File, *, settled_ns: int = 0) -> str:
+    """What changes whenever a local file's content does, or "" if it is missing or too new."""
     try:
         stat = Path(file.location).stat()
     except OSError:
         return ""
-    if time.time_ns() - stat.st_ctime_ns < _SETTLED_NS:
+    if settled_ns and time.time_ns() - stat.st_ctime_ns < settled_ns:
         return ""
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
 
 
-def _recall(db: sqlite3.Connection, file: File, stamp: str) -> str:
+def _recall(db: sqlite3.Connection, file: File, now: str) -> str:
     if file.location.startswith(S3):
         return file.etag or UNREADABLE
     query = "SELECT digest FROM digests WHERE path = ? AND stamp = ?"
-    row = db.execute(query, (os.fsencode(file.location), stamp)).fetchone()
+    row = db.execute(query, (os.fsencode(file.location), now)).fetchone()
     return str(row[0]) if row else ""
 
 

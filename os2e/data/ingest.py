@@ -1,5 +1,6 @@
 """Decode a listing into a pack, leaving out and recording what cannot be read."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -31,7 +32,9 @@ def ingest(
     """Write a pack of `photos` into `folder`. With `split`, make the splits that they lack."""
     with ExitStack() as stack:
         keep = stack.enter_context(write_shelf(folder / PIXELS)).add if keep_pixels else None
-        readable, fingerprints, rejected = _decode_all(photos, settings.short_side_px, keep)
+        readable, digests, fingerprints, rejected = _decode_all(
+            photos, settings.short_side_px, keep
+        )
     check_losses(rejected, len(readable), settings)
     splits: list[Split] = [photo.split or "train" for photo in readable]
     if split:
@@ -39,6 +42,7 @@ def ingest(
         splits = complete_splits(readable, duplicate_sets(fingerprints), split, make_test=make_test)
     catalogue = Catalogue(
         paths=[photo.path for photo in readable],
+        digests=digests,
         events=[photo.event for photo in readable],
         splits=splits,
         groups=[photo.group for photo in readable],
@@ -49,21 +53,23 @@ def ingest(
 
 def _decode_all(
     photos: Sequence[Listed], short_side: int, keep: Callable[[Pixels], None] | None
-) -> tuple[list[Listed], Pixels, list[Rejected]]:
-    def attempt(photo: Listed) -> tuple[Pixels, Pixels] | Rejected:
+) -> tuple[list[Listed], list[str], Pixels, list[Rejected]]:
+    def attempt(photo: Listed) -> tuple[Pixels, Pixels, str] | Rejected:
         try:
-            pixels = decode(read_photo(photo.location), short_side)
+            content = read_photo(photo.location, photo.etag)
+            pixels = decode(content, short_side)
         except UnreadablePhotoError as error:
             return Rejected(path=photo.path, reason=str(error))
-        return pixels, fingerprint(pixels)
+        return pixels, fingerprint(pixels), hashlib.sha256(content).hexdigest()[:32]
 
-    readable, fingerprints, rejected = [], [], []
+    readable, digests, fingerprints, rejected = [], [], [], []
     for photo, outcome in zip(progress.tracked(photos), ahead(attempt, photos), strict=True):
         if isinstance(outcome, Rejected):
             rejected.append(outcome)
             continue
         readable.append(photo)
         fingerprints.append(outcome[1])
+        digests.append(outcome[2])
         if keep:
             keep(outcome[0])
-    return readable, np.array(fingerprints, dtype=np.uint8), rejected
+    return readable, digests, np.array(fingerprints, dtype=np.uint8), rejected

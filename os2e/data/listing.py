@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from os2e.data import storage
 from os2e.data.decoding import starts_like_a_photo
@@ -67,6 +67,13 @@ def split_named(name: str) -> Split | None:
 def event_named(name: str) -> str:
     """macOS spells "é" with two code points, and other systems with one."""
     return unicodedata.normalize("NFC", name).strip()
+
+
+def files_at(path: str) -> Iterable[File]:
+    """The photos below a folder or an `s3://` prefix; anything else is taken for one file."""
+    if (storage.in_s3(path) and not storage.is_file(path)) or Path(path).is_dir():
+        return without_sidecars(storage.walk(path))
+    return [File(path, ())]
 
 
 def without_sidecars(files: Iterable[File]) -> Iterator[File]:

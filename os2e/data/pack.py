@@ -19,6 +19,8 @@ class Catalogue(Record):
     """One entry a readable photo in each list but `rejected`."""
 
     paths: list[str]
+    digests: list[str]
+    """Of the files' bytes, to know a photo again in another run."""
     events: list[str]
     splits: list[Split]
     groups: list[str | None]

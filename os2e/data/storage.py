@@ -1,15 +1,17 @@
-"""Read-only access to files, on disk or at `s3://bucket/key`."""
+"""Files, on disk or at `s3://bucket/key`."""
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from urllib.parse import quote, unquote
 
+from os2e.data import s3
+from os2e.data.s3 import S3
 from os2e.errors import UserError
 
-S3 = "s3://"
+_ESCAPED = "escaped:"
 _CLUTTER = {
     "__macosx", "@eadir", "#recycle", "$recycle.bin", "system volume information",
     "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "lost+found",
@@ -21,6 +23,10 @@ class File(NamedTuple):
     parts: tuple[str, ...]
     """Its path below the folder that was walked."""
     etag: str | None = None
+
+
+def in_s3(location: str) -> bool:
+    return location.startswith(S3)
 
 
 def is_clutter(name: str) -> bool:
@@ -52,13 +58,27 @@ def printable(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
+def escaped(location: str) -> str:
+    """As a KFP parameter: its runners rewrite "python3" and "{{...}}", and need valid UTF-8."""
+    if location.isprintable() and not re.search(r"python3|[{$]", location):
+        return location
+    return _ESCAPED + quote(os.fsencode(location)).replace("python3", "python%33")
+
+
+def unescaped(parameter: str) -> str:
+    if not parameter.startswith(_ESCAPED):
+        return parameter
+    return unquote(parameter.removeprefix(_ESCAPED), errors="surrogateescape")
+
+
 def is_file(location: str) -> bool:
     if not location.startswith(S3):
         return Path(location).is_file()
-    bucket, key = _bucket_and_key(location)
-    with _s3(location) as s3:
-        found = s3.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1).get("Contents", [])
-    return any(item["Key"] == key for item in found) and not key.endswith("/")
+    return not location.endswith("/") and etag(location) is not None
+
+
+def etag(location: str) -> str | None:
+    return s3.etag(location) if location.startswith(S3) else None
 
 
 def walk(folder: str) -> Iterator[File]:
@@ -70,7 +90,7 @@ def walk(folder: str) -> Iterator[File]:
     return _walk_disk(Path(folder), (), frozenset())
 
 
-def read(location: str, *, at_most: int) -> bytes:
+def read(location: str, *, at_most: int, etag: str | None = None) -> bytes:
     """The file's first `at_most` bytes. Raises OSError if this one file cannot be read."""
     if not location.startswith(S3):
         path = Path(location)
@@ -78,9 +98,26 @@ def read(location: str, *, at_most: int) -> bytes:
             raise OSError("not a regular file")
         with path.open("rb") as file:
             return file.read(min(at_most, path.stat().st_size))
-    bucket, key = _bucket_and_key(location)
-    with _s3(location) as s3, s3.get_object(Bucket=bucket, Key=key)["Body"] as body:
-        return bytes(body.read(at_most))
+    return s3.read(location, at_most=at_most, etag=etag)
+
+
+def write(location: str, content: bytes) -> None:
+    """The file appears whole or not at all."""
+    if location.startswith(S3):
+        s3.upload(content, location)
+        return
+    path = Path(location)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+def delete(location: str) -> None:
+    if location.startswith(S3):
+        s3.delete(location)
+    else:
+        Path(location).unlink(missing_ok=True)
 
 
 def _walk_disk(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[File]:
@@ -102,40 +139,7 @@ def _walk_disk(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> 
 
 
 def _walk_s3(folder: str) -> Iterator[File]:
-    bucket, key = _bucket_and_key(folder.rstrip("/") + "/")
-    with _s3(folder) as s3:
-        for page in s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key):
-            for item in page.get("Contents", []):
-                parts = tuple(item["Key"].removeprefix(key).split("/"))
-                if parts[-1] and not any(map(is_clutter, parts)):
-                    yield File(f"{S3}{bucket}/{item['Key']}", parts, item["ETag"])
-
-
-def _bucket_and_key(location: str) -> tuple[str, str]:
-    bucket, _, key = location.removeprefix(S3).partition("/")
-    return bucket, key
-
-
-@cache
-def _client() -> Any:
-    import boto3
-    from botocore.config import Config
-
-    patience = Config(connect_timeout=3, retries={"max_attempts": 2}, max_pool_connections=32)
-    return boto3.Session().client("s3", config=patience)
-
-
-@contextmanager
-def _s3(location: str) -> Iterator[Any]:
-    """The S3 client. A missing object is an OSError; any other failure concerns them all."""
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    try:
-        yield _client()
-    except (BotoCoreError, ClientError) as error:
-        if isinstance(error, ClientError) and error.response["Error"]["Code"] == "NoSuchKey":
-            raise FileNotFoundError(2, "No such object") from error
-        raise UserError(
-            f"{location}: {error} (check the bucket's name, AWS_ENDPOINT_URL, "
-            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY)"
-        ) from error
+    for path, tag in s3.below(folder):
+        parts = tuple(path.split("/"))
+        if parts[-1] and not any(map(is_clutter, parts)):
+            yield File(f"{folder.rstrip('/')}/{path}", parts, tag)

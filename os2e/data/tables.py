@@ -103,7 +103,7 @@ def _listing(folder: str, rows: Iterable[_Row]) -> Listing:
     def locate(path: str) -> tuple[str, str | None] | None:
         for form in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
             location = storage.join(folder, form)
-            if location.startswith(storage.S3):
+            if storage.in_s3(location):
                 if etag := etags(storage.parent(location)).get(location):
                     return location, etag
             elif Path(location).is_file():

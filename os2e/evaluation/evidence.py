@@ -12,6 +12,7 @@ from os2e.concepts.study import Study
 from os2e.data.audit import Audit, audit
 from os2e.data.listing import Rejected
 from os2e.data.pack import Pack
+from os2e.evaluation.comparison import Answers
 from os2e.evaluation.metrics import Truth
 from os2e.evaluation.response_svm import ResponseBaselines
 from os2e.inference.bundle import EVIDENCE, Manifest, read_manifest
@@ -67,6 +68,13 @@ class Evidence:
         """The shipped model's, on the test photos."""
         return self.manifest.fusion.probabilities(self.test_scores)
 
+    @property
+    def answers(self) -> Answers:
+        catalogue, (labels, background) = self.test.catalogue, self.truth
+        photos = [f"{catalogue.digests[row]} {catalogue.events[row]}" for row in self.test_rows]
+        apart = np.array([] if background is None else [background], dtype=np.int64)
+        return Answers(np.array(photos), self.probabilities, labels, apart)
+
     @cached_property
     def declined(self) -> BoolArray:
         affinities = [
@@ -90,13 +98,13 @@ class Evidence:
     def concepts(self, stream: str) -> list[str]:
         return SourceCard.load(self.bundle / stream / CARD).concepts
 
-    def check_bundle(self, device: str) -> None:
+    def check_bundle(self) -> None:
         """The stored scores stand in for the bundle's, so load it and see that they agree."""
         from os2e.inference.recogniser import Recogniser
 
         places = np.linspace(0, len(self.test_rows) - 1, _CHECKED_PHOTOS).astype(int)
         photos = [self.test.pixels[row] for row in self.test_rows[places]]
-        shipped = Recogniser(self.bundle, device=device).read(photos).scores
+        shipped = Recogniser(self.bundle, device="cpu").read(photos).scores
         gap = np.abs(self.manifest.fusion.probabilities(shipped) - self.probabilities[places]).max()
         if not gap < _TOLERANCE:
             raise RuntimeError(f"the bundle's probabilities differ from the evaluated by {gap:.3f}")

@@ -119,19 +119,23 @@ def resampled_accuracy(scores: FloatArray, labels: IntArray, counts: IntArray) -
     return np.asarray(np.mean(each, axis=0))
 
 
-def intervals(scores: FloatArray, truth: Truth) -> dict[str, Interval]:
-    """95% bootstrap intervals of the mean accuracy and the mAP."""
-    counts = resamples(truth.labels)
+def resampled(scores: FloatArray, truth: Truth, counts: IntArray) -> dict[str, FloatArray]:
+    """The mean accuracy and the mAP in each resample."""
     precisions = [
         average_precision(scores[:, e], truth.labels == e, counts) for e in truth.ranked_events
     ]
     # Repeated photos flatter AP where an event has few, so the resamples are centred on it.
     maps = np.mean(precisions, axis=0)
-    centred = (maps - maps.mean() + mean_average_precision(scores, truth)).clip(0, 1)
     return {
-        "mean_accuracy": middle_95(resampled_accuracy(scores, truth.labels, counts)),
-        "map": middle_95(centred),
+        "mean_accuracy": resampled_accuracy(scores, truth.labels, counts),
+        "map": (maps - maps.mean() + mean_average_precision(scores, truth)).clip(0, 1),
     }
+
+
+def intervals(scores: FloatArray, truth: Truth) -> dict[str, Interval]:
+    """95% bootstrap intervals of the mean accuracy and the mAP."""
+    each = resampled(scores, truth, resamples(truth.labels))
+    return {name: middle_95(values) for name, values in each.items()}
 
 
 def middle_95(values: FloatArray) -> Interval:

@@ -1,6 +1,6 @@
 """Measure the shipped model and its members, and write the figures down."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from os2e.data.listing import Rejected
 from os2e.evaluation import metrics, tables
+from os2e.evaluation.comparison import TEST_SCORES
 from os2e.evaluation.evidence import Evidence
 from os2e.evaluation.summary import Summary
 from os2e.inference.members import kind_of, stream_of
@@ -55,6 +56,7 @@ def evaluate(evidence: Evidence, fusion: FusionSettings) -> Results:
 
 def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
     results.summary.save(folder / "summary.json")
+    evidence.answers.save(folder / TEST_SCORES)
     events, probabilities, labels = (
         evidence.manifest.events,
         evidence.probabilities,
@@ -62,9 +64,9 @@ def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
     )
     counts = metrics.confusion(probabilities, labels).tolist()
     photos = zip(evidence.test_paths, labels, probabilities, strict=True)
-    sheets: dict[str, list[list[object]]] = {
+    sheets: dict[str, Sequence[Sequence[object]]] = {
         **{name: table.as_rows() for name, table in results.tables.items()},
-        "events": [list(EventResult._fields), *([*event] for event in results.events)],
+        "events": [EventResult._fields, *results.events],
         "confusion": [
             ["true event", *events],
             *([e, *row] for e, row in zip(events, counts, strict=True)),
@@ -94,6 +96,9 @@ def _headline(evidence: Evidence) -> dict[str, float]:
         "calibration_error": metrics.calibration_error(scores, labels),
         "declined_share": float(evidence.declined[np.isin(labels, truth.ranked_events)].mean()),
     }
+    if len(evidence.val_labels):
+        held_out = evidence.manifest.fusion.logits(evidence.val_scores)
+        found["val_mean_accuracy"] = metrics.mean_accuracy(held_out, evidence.val_labels)
     tainted = set(evidence.audit.tainted)
     clean = np.array([path not in tainted for path in evidence.test_paths])
     if clean.any():

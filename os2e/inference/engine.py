@@ -52,7 +52,6 @@ class Engine:
         for part in (self.frozen, self.top):
             part.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._convolutional = trunk.convolutional
-        self.photos_per_chunk = crops_per_pass(device)
 
     def exactly(self) -> "Engine":
         """The same networks, run with `exact`."""
@@ -100,8 +99,9 @@ class Engine:
         keep: Mapping[View, ShelfWriter] | None = None,
     ) -> Iterator[dict[str, FloatArray]]:
         """`read`, a chunk of rows at a time, from `cached` activations or into `keep`."""
-        for start in progress.tracked(range(0, len(rows), self.photos_per_chunk)):
-            chunk = rows[start : start + self.photos_per_chunk].tolist()
+        size = crops_per_pass(self.device)
+        for start in progress.tracked(range(0, len(rows), size)):
+            chunk = rows[start : start + size].tolist()
             results = []
             for view in all_views:
                 if cached and view in cached and not self.exact:
@@ -122,7 +122,7 @@ class Engine:
         for place, pixels in enumerate(resized):
             waiting[pixels.shape].append((place, pixels))
         for shape, alike in waiting.items():
-            step = max(1, self.photos_per_chunk * CROP**2 // int(np.prod(shape[:3])))
+            step = max(1, crops_per_pass(self.device) * CROP**2 // int(np.prod(shape[:3])))
             for start in range(0, len(alike), step):
                 places, stacks = zip(*alike[start : start + step], strict=True)
                 encoded = self.encode(np.concatenate(stacks))

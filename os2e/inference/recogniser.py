@@ -14,14 +14,14 @@ from safetensors.numpy import load_file
 from os2e.arrays import FloatArray, Pixels
 from os2e.data import storage
 from os2e.data.decoding import UnreadablePhotoError, decode, read_photo
-from os2e.data.listing import without_sidecars
+from os2e.data.listing import files_at
 from os2e.errors import UserError
 from os2e.inference.bundle import EVIDENCE, BundledStream, read_manifest
 from os2e.inference.engine import FEATURES, Engine, Readout, open_engine
 from os2e.inference.members import Scores, stream_of
 from os2e.inference.rejection import affinity
 from os2e.inference.settings import PAPER_VIEWS
-from os2e.networks.devices import crops_per_pass, pick_device
+from os2e.networks.devices import crops_per_pass, pick_device, within_memory
 from os2e.parallel import ahead
 
 Location = str | os.PathLike[str]
@@ -96,6 +96,17 @@ class Recogniser:
         """Like `predict`, but yields as it goes, so that an archive of any size fits in memory."""
         photos = _photos([paths] if isinstance(paths, str | os.PathLike) else paths)
         return self._answers(photos, exact, explain, always_answer)
+
+    def predict_files(
+        self,
+        files: Iterable[str],
+        *,
+        exact: bool = False,
+        explain: bool = False,
+        always_answer: bool = False,
+    ) -> Iterator[Prediction]:
+        """Like `predict_each`, for what is known to be files: it spares S3 a request for each."""
+        return self._answers(map(_named, files), exact, explain, always_answer)
 
     def predict_bytes(
         self,
@@ -173,9 +184,8 @@ class Recogniser:
         queue = ahead(decoded, photos)
         while chunk := list(islice(queue, crops_per_pass(self._device))):
             if readable := [(answer, pixels) for answer, pixels in chunk if pixels is not None]:
-                reading = self.read(
-                    [pixels for _, pixels in readable], exact=exact, explain=explain
-                )
+                read = partial(self.read, [p for _, p in readable], exact=exact, explain=explain)
+                reading = within_memory(read, self._device)
                 self._fill([answer for answer, _ in readable], reading, always_answer)
             yield from (answer for answer, _ in chunk)
 
@@ -203,14 +213,15 @@ def _reasons(stream: LoadedStream, response: FloatArray, event: int) -> list[str
 def _photos(paths: Iterable[Location]) -> Iterator[tuple[str, Callable[[], bytes]]]:
     """Each file's name, and how to get its bytes."""
     for path in (os.fspath(path) for path in paths):
-        files: Iterable[str] = [path]
-        if (path.startswith(storage.S3) and not storage.is_file(path)) or Path(path).is_dir():
-            files = (file.location for file in without_sidecars(storage.walk(path)))
         file = None
-        for file in files:
-            yield storage.printable(file), partial(read_photo, file)
+        for file in files_at(path):
+            yield _named(file.location)
         if file is None:
             yield storage.printable(path), _no_photos
+
+
+def _named(file: str) -> tuple[str, Callable[[], bytes]]:
+    return storage.printable(file), partial(read_photo, file)
 
 
 def _no_photos() -> bytes:

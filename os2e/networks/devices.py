@@ -1,8 +1,17 @@
-"""Choose the device, and the precision that it is good at."""
+"""Choose the device, the precision that it is good at, and how much to give it at once."""
+
+import gc
+import os
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
+from os2e.environment import positive_number
 from os2e.errors import UserError
+
+T = TypeVar("T")
+_CROPS_PER_PASS = "OS2E_CROPS_PER_PASS"
 
 
 def pick_device(name: str) -> torch.device:
@@ -29,4 +38,21 @@ def mixed_precision(device: torch.device, *, enabled: bool = True) -> torch.auto
 
 def crops_per_pass(device: torch.device) -> int:
     """How many 224-pixel crops to push through a network at once."""
-    return {"cuda": 256, "mps": 64}.get(device.type, 32)
+    return positive_number(_CROPS_PER_PASS, {"cuda": 256, "mps": 64}.get(device.type, 32))
+
+
+def within_memory(work: Callable[[], T], device: torch.device) -> T:
+    """Do repeatable `work`, halving `crops_per_pass` whenever the GPU runs out of memory."""
+    while True:
+        try:
+            return work()
+        except RuntimeError as error:
+            if "out of memory" not in str(error):  # MPS has no class of error for it
+                raise
+        if (crops := crops_per_pass(device)) == 1:
+            raise UserError(
+                "the GPU ran out of memory on a single photo; free it, choose a smaller network "
+                "or fewer trained_blocks, or use the device cpu"
+            )
+        os.environ[_CROPS_PER_PASS] = str(crops // 2)  # which DDP's ranks inherit
+        gc.collect()

@@ -7,6 +7,7 @@ import urllib.request
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from os2e.data import s3, storage
 from os2e.data.digests import path_digests
 from os2e.errors import UserError
 from os2e.home import home
@@ -19,8 +20,7 @@ def source_files(source: SourceSettings) -> dict[str, Path]:
     """The files by their role, such as "weights" and "classes"."""
     files = {}
     if source.classes:
-        built_in = {path.stem: path for path in _VOCABULARIES.glob("*.txt")}
-        files["classes"] = built_in.get(source.classes) or _local(source.classes)
+        files["classes"] = _built_in().get(source.classes) or _local(source.classes)
     if source.checkpoint:
         files["weights"] = _local(source.checkpoint, source.sha256)
     elif source.kind == "timm":
@@ -33,6 +33,18 @@ def source_files(source: SourceSettings) -> dict[str, Path]:
             files["tokenizer"] = _model_file(source.model, "tokenizer.json")
             files["tokenizer_config"] = _model_file(source.model, "tokenizer_config.json")
     return files
+
+
+def local_locations(source: SourceSettings) -> dict[str, Path]:
+    """The settings that name a file or folder of this machine."""
+    named = {"checkpoint": source.checkpoint, "classes": source.classes}
+    found = {
+        setting: _local(location)
+        for setting, location in named.items()
+        if location and not (is_url(location) or storage.in_s3(location) or location in _built_in())
+    }
+    folder = Path(source.model).expanduser()
+    return found | ({"model": folder} if folder.is_dir() and not source.checkpoint else {})
 
 
 def source_digests(source: SourceSettings) -> dict[str, str]:
@@ -56,9 +68,15 @@ def source_licence(source: SourceSettings) -> str:
     return str(card.get("license", "not stated"))
 
 
+def _built_in() -> dict[str, Path]:
+    return {path.stem: path for path in _VOCABULARIES.glob("*.txt")}
+
+
 def _model_file(model: str, name: str) -> Path:
     if (folder := Path(model).expanduser()).is_dir():
         return _local(str(folder / name))
+    if storage.in_s3(model):
+        return _local(storage.join(model, name))
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
@@ -76,19 +94,32 @@ def _model_file(model: str, name: str) -> Path:
 
 
 def _local(location: str, sha256: str | None = None) -> Path:
+    if storage.in_s3(location):
+        return _from_s3(location)
     if not is_url(location):
         if not (path := Path(location).expanduser()).is_file():
             raise UserError(f"{location}: no such file")
         return path
-    name = hashlib.sha256(f"{location} {sha256}".encode()).hexdigest()[:16]
-    path = home() / "downloads" / f"{name}{Path(location).suffix}"
-    if not path.exists():
+    if not (path := _download_path(location, sha256)).exists():
         _download(location, path, sha256)
     return path
 
 
+def _from_s3(location: str) -> Path:
+    if not (etag := s3.etag(location)):
+        raise UserError(f"{location}: no such file")
+    if not (path := _download_path(location, etag)).exists():
+        s3.download(location, path)
+    return path
+
+
+def _download_path(location: str, version: str | None) -> Path:
+    (folder := home() / "downloads").mkdir(parents=True, exist_ok=True)
+    name = hashlib.sha256(f"{location} {version}".encode()).hexdigest()[:16]
+    return folder / f"{name}{Path(location).suffix}"
+
+
 def _download(url: str, path: Path, sha256: str | None) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as scratch:
         partial = Path(scratch, path.name)
         try:

@@ -1,5 +1,6 @@
 """Settings that say where a source network comes from."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,6 +9,7 @@ from os2e.records import Record
 
 TrainedBlocks = Annotated[int, Field(ge=1)] | Literal["all"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
+_SIGNED_IN = re.compile(r"https?://([^/]*@|.*[?&][^=&]*(token|sig|key|credential)[^=&]*=)", re.I)
 
 
 class SourceSettings(Record):
@@ -36,6 +38,11 @@ class SourceSettings(Record):
             raise ValueError("this source needs classes: the list of its concepts")
         if self.checkpoint and is_url(self.checkpoint) and not self.sha256:
             raise ValueError("a checkpoint from a URL needs its sha256")
+        if any(_SIGNED_IN.match(url or "") for url in (self.checkpoint, self.classes)):
+            raise ValueError(
+                "a URL that holds a password or token would be stored with the run; fetch the "
+                "file, and give its path or an s3:// location"
+            )
         return self
 
 

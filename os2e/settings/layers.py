@@ -1,7 +1,9 @@
 """Lay settings files and `key=value` assignments over a preset, and check the result."""
 
+import json
 from collections.abc import Iterator, Sequence
-from typing import Any, get_args
+from itertools import product
+from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import ValidationError
@@ -37,6 +39,11 @@ def assigned(assignments: Sequence[str]) -> Tree:
     return tree
 
 
+def swept(assignments: Sequence[str]) -> list[list[str]]:
+    """Every combination of assignments, where a list stands for one value after another."""
+    return [list(each) for each in product(*map(_alternatives, assignments))]
+
+
 def resolve(*layers: Tree) -> Settings:
     """Later layers win. `streams` is a list of all streams, or changes to some by their names."""
     tree: Tree = {}
@@ -60,6 +67,28 @@ def flattened(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from flattened(value, f"{prefix}{name}.")
     else:
         yield prefix.removesuffix("."), tree
+
+
+def _alternatives(assignment: str) -> list[str]:
+    key, _, text = assignment.partition("=")
+    values = _yaml(text, f"--set {key}") if text.startswith("[") else None
+    if not values or (
+        key.strip().rpartition(".")[2] in _list_fields(Settings)
+        and not all(isinstance(value, list) for value in values)
+    ):
+        return [assignment]
+    return [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for value in values]
+
+
+def _list_fields(section: type[Record]) -> set[str]:
+    def takes_list(annotation: Any) -> bool:
+        return get_origin(annotation) is tuple or any(map(takes_list, get_args(annotation)))
+
+    found = set()
+    for name, field in section.model_fields.items():
+        found |= {name} if takes_list(field.annotation) else set()
+        found |= _list_fields(inner) if (inner := _section(field.annotation)) else set()
+    return found
 
 
 def _yaml(text: str, origin: str) -> Any:

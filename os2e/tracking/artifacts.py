@@ -1,96 +1,118 @@
 """A run's artifacts as a folder: in place where they are on this disk, else through a cache."""
 
 import json
-from collections.abc import Iterator
+import shutil
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from mlflow.exceptions import MlflowException
-
+from os2e.data import shelf
 from os2e.data.digests import path_digests
+from os2e.errors import DamagedError
+from os2e.tracking.remotes import BehindMlflow, InS3, Remote
 from os2e.tracking.store import Store
 
 SEAL = "outputs.json"
 
 
-class DamagedArtifactError(OSError):
-    pass
+class _Sealed(NamedTuple):
+    size: int
+    digest: str
+    stamp: str | None
+    """What the remote store said of the file once it had arrived."""
 
 
 class Artifacts:
     def __init__(self, store: Store, run_id: str) -> None:
-        self._client, self._run_id = store.client, run_id
-        uri = urlsplit(store.client.get_run(run_id).info.artifact_uri)
-        self._remote = uri.scheme not in ("", "file")
-        here = url2pathname(uri.path) if uri.scheme == "file" else uri.path
-        self.folder = store.folder / "cache" / run_id if self._remote else Path(here)
+        uri = store.client.get_run(run_id).info.artifact_uri
+        parts = urlsplit(uri)
+        self.remote: Remote | None = None
+        if parts.scheme in ("", "file"):
+            self.folder = Path(url2pathname(parts.path) if parts.scheme else parts.path)
+        else:
+            self.folder = store.cache / run_id
+            self.remote = InS3(uri) if parts.scheme == "s3" else BehindMlflow(uri, store.uri)
 
     def writable(self) -> Path:
-        """The folder to write into, before `upload` or `seal`."""
+        """The folder to write into, before `seal`."""
         self.folder.mkdir(parents=True, exist_ok=True)
         return self.folder
 
-    def upload(self) -> None:
-        if self._remote:
-            self._client.log_artifacts(self._run_id, str(self.folder))
+    def put(self, name: str, content: bytes) -> None:
+        (file := self.writable() / name).write_bytes(content)
+        if self.remote:
+            self.remote.upload(file, name)
 
     def fetch(self, name: str) -> Path:
-        """One file or sub-folder. What is in the cache arrived whole, and is taken as it is."""
+        """One file, which need not be sealed yet. If it is missing, so is the path returned."""
         path = self.folder / name
-        if self._remote and not path.exists():
+        if self.remote and not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=self.folder.parent) as scratch:
-                downloaded = Path(self._client.download_artifacts(self._run_id, name, scratch))
-                if not path.exists():
-                    downloaded.replace(path)
+            with suppress(FileNotFoundError):
+                self.remote.download(name, path)
         return path
 
     def seal(self) -> None:
-        """Record every file's size and digest, and upload."""
-        files = sorted(path for path in self.folder.rglob("*") if path.is_file())
+        """Upload every file, and then a record of them all."""
+        found = sorted(path for path in self.folder.rglob("*") if path.is_file())
+        files = {path.relative_to(self.folder).as_posix(): path for path in found}
+        files.pop(SEAL, None)
+        stamps = {}
+        if self.remote:
+            for name, file in files.items():
+                self.remote.upload(file, name)
+            stamps = self.remote.stamps()
         seal = {
-            path.relative_to(self.folder).as_posix(): [path.stat().st_size, digest]
-            for path, digest in zip(files, path_digests(files), strict=True)
+            name: _Sealed(files[name].stat().st_size, digest, stamps.get(name))
+            for name, digest in zip(files, path_digests(files.values()), strict=True)
         }
-        (self.folder / SEAL).write_text(json.dumps(seal, indent=1))
-        self.upload()
+        self.put(SEAL, json.dumps(seal, indent=1).encode())
 
     def is_intact(self) -> bool:
-        """Whether the sealed files are all there. Remote ones are judged by size until fetched."""
+        """Whether the sealed files are unchanged. Remote ones are judged by stamp until fetched."""
         try:
             seal = self._seal()
-        except (OSError, ValueError, MlflowException):
+        except DamagedError:
             return False
-        if not self._remote:
+        if not self.remote:
             return not self._damaged(seal)
-        sizes = dict(self._remote_sizes(None))
-        return all(sizes.get(name) == size for name, (size, _) in seal.items())
+        stamps = self.remote.stamps()
+        return SEAL in stamps and all(stamps.get(name) == seal[name].stamp for name in seal)
 
-    def verified(self) -> Path:
-        """The folder, with every sealed file present and unchanged."""
-        seal = self._seal()
+    def verified(self, part: str = "", *, whole_shelves: bool = False) -> Path:
+        """The folder, or a file or folder within it, as it was sealed. Shelves stay in S3."""
+        seal = {
+            name: file for name, file in self._seal().items() if Path(name).is_relative_to(part)
+        }
+        if isinstance(self.remote, InS3) and not whole_shelves:
+            for name in [name for name in seal if name.endswith(shelf.SUFFIX)]:
+                shelf.borrow_shelf(f"{self.remote.uri}/{name}", self.folder / name)
+                del seal[name]
         damaged = self._damaged(seal)
-        if self._remote and damaged:
+        if self.remote and damaged:
             for name in damaged:
                 (self.folder / name).unlink(missing_ok=True)
                 self.fetch(name)
-            damaged = self._damaged(seal)
+            damaged = self._damaged({name: seal[name] for name in damaged})
         if damaged:
-            raise DamagedArtifactError(f"{damaged[0]} of the stage run {self._run_id} is damaged")
-        return self.folder
+            raise DamagedError(self.folder / damaged[0])
+        return self.folder / part
 
-    def _seal(self) -> dict[str, tuple[int, str]]:
-        return dict(json.loads(self.fetch(SEAL).read_bytes()))
+    def delete(self) -> None:
+        if self.remote:
+            for name in self.remote.stamps():
+                self.remote.delete(name)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _damaged(self, seal: dict[str, tuple[int, str]]) -> list[str]:
+    def _seal(self) -> dict[str, _Sealed]:
+        try:
+            stored = json.loads(self.fetch(SEAL).read_bytes())
+            return {name: _Sealed(*file) for name, file in stored.items()}
+        except (FileNotFoundError, json.JSONDecodeError, UnicodeError, TypeError) as error:
+            raise DamagedError(self.folder / SEAL) from error
+
+    def _damaged(self, seal: dict[str, _Sealed]) -> list[str]:
         found = path_digests(self.folder / name for name in seal)
-        return [name for name, digest in zip(seal, found, strict=True) if digest != seal[name][1]]
-
-    def _remote_sizes(self, below: str | None) -> Iterator[tuple[str, int]]:
-        for entry in self._client.list_artifacts(self._run_id, below):
-            if entry.is_dir:
-                yield from self._remote_sizes(entry.path)
-            else:
-                yield entry.path, entry.file_size or 0
+        return [name for name, now in zip(seal, found, strict=True) if now != seal[name].digest]

@@ -14,8 +14,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from os2e.disk import link_tree
 from os2e.errors import UserError
-from os2e.tracking.artifacts import Artifacts
-from os2e.tracking.runs import run_artifact
+from os2e.tracking.runs import find_run, run_artifact
 from os2e.tracking.store import Store, connect
 
 MODEL = "model"
@@ -77,14 +76,17 @@ def register(store: Store, run_id: str, name: str) -> str:
 
 
 def find_bundle(model: str) -> Path:
-    """The bundle of a run (an id, a prefix or "latest") or of a `models:/` URI."""
-    within = f"{MODEL}/data/{BUNDLE}"
+    run_id = run_of(model)
+    return run_artifact(connect(), run_id, f"{MODEL}/data/{BUNDLE}")
+
+
+def run_of(model: str) -> str:
+    """The id of the run that a model names: by an id, a prefix, "latest" or a `models:/` URI."""
     if model.startswith("models:/"):
-        store = connect(create=False)
-        return Artifacts(store, _registered_run(store, model)).fetch(within)
+        return _registered_run(connect(create=False), model)
     if not re.fullmatch("latest|[0-9a-f]+", model):
         raise UserError(f"{model}: not a bundle folder, a run's id or a models:/ URI")
-    return run_artifact(connect(create=False), model, within)
+    return find_run(connect(create=False), model).run_id
 
 
 def _registered_run(store: Store, uri: str) -> str:

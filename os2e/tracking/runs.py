@@ -5,13 +5,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from os2e.errors import UserError
+from os2e.errors import DamagedError, UserError
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
+from os2e.tracking.owners import OWNER, dead_owners, this_owner
 from os2e.tracking.store import Store
 
 _FORMAT = "os2e.format_version"
 _FORMAT_VERSION = "1"
+PIPELINE_RUNS = f"tags.`{_FORMAT}` != ''"
 
 
 class RunSummary(NamedTuple):
@@ -24,7 +26,8 @@ class RunSummary(NamedTuple):
 
 
 def open_run(store: Store, name: str, params: Mapping[str, str]) -> str:
-    tags = {_FORMAT: _FORMAT_VERSION}
+    stop_orphans(store)
+    tags = {_FORMAT: _FORMAT_VERSION, OWNER: this_owner(store)}
     run = store.client.create_run(store.runs_experiment, tags=tags, run_name=name)
     store.log_params(run.info.run_id, params)
     return str(run.info.run_id)
@@ -43,38 +46,53 @@ def stop_run(store: Store, run_id: str, status: str) -> None:
     store.set_status(run_id, status)
 
 
+def stop_orphans(store: Store) -> None:
+    """Close the runs of processes here that were killed before they could."""
+    for owner in dead_owners(store):
+        stop_owned(store, owner)
+
+
+def stop_owned(store: Store, owner: str) -> list[str]:
+    """Close what an owner that has ended left open. Returns its finished runs, oldest first."""
+    owned = [run.info for run in store.search(store.runs_experiment, f"tags.`{OWNER}` = '{owner}'")]
+    for run in owned:
+        if run.status != "FINISHED":
+            stop_run(store, run.run_id, "KILLED" if run.status == "RUNNING" else run.status)
+    return [run.run_id for run in reversed(owned) if run.status == "FINISHED"]
+
+
 def all_runs(store: Store) -> Iterator[RunSummary]:
     """Newest first."""
-    token = None
-    while True:
-        query = f"tags.`{_FORMAT}` != ''"
-        page = store.client.search_runs(
-            [store.runs_experiment], query, max_results=100, page_token=token
-        )
-        yield from map(_summary, page)
-        if not (token := page.token):
-            return
+    stop_orphans(store)
+    return map(_summary, store.search(store.runs_experiment, PIPELINE_RUNS))
 
 
-def find_finished(store: Store, run: str) -> str:
-    """The id of a finished run, given that id, a unique prefix of it, or "latest"."""
+def find_run(store: Store, run: str, *, finished: bool = True) -> RunSummary:
+    """A run, given its id, a unique prefix of that, or "latest" for the newest that finished."""
     if run == "latest":
         for summary in all_runs(store):
             if summary.status == "FINISHED":
-                return summary.run_id
+                return summary
         raise UserError("no run has finished yet; start one with: os2e run DATA")
     matches = [summary for summary in all_runs(store) if run and summary.run_id.startswith(run)]
     if not matches:
-        raise UserError(f'"{run}" is neither a folder nor the start of a run\'s id; see: os2e runs')
+        raise UserError(f'no run\'s id starts with "{run}"; see: os2e runs')
     if len(matches) > 1:
         raise UserError(f'{len(matches)} runs start with "{run}"; give more of the id')
-    if matches[0].status != "FINISHED":
+    if finished and matches[0].status != "FINISHED":
         raise UserError(f"the run {matches[0].run_id} is {matches[0].status}, not finished")
-    return matches[0].run_id
+    return matches[0]
 
 
-def run_artifact(store: Store, run: str, name: str) -> Path:
-    return Artifacts(store, find_finished(store, run)).fetch(name)
+def run_artifact(store: Store, run_id: str, name: str) -> Path:
+    """A file or folder of a finished run, checked against its seal."""
+    try:
+        return Artifacts(store, run_id).verified(name)
+    except DamagedError as error:
+        raise UserError(
+            f"{error.path} is damaged or gone; make it anew with: "
+            f"os2e rerun {run_id[:8]} --stage publish"
+        ) from error
 
 
 def _summary(run: Any) -> RunSummary:

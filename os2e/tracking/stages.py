@@ -2,40 +2,53 @@
 
 from pathlib import Path
 
-from os2e.errors import UserError
-from os2e.tracking.artifacts import Artifacts, DamagedArtifactError
+from os2e.errors import DamagedError
+from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import Store
 
 _KEY = "os2e.key"
-_OPENED_BY = "os2e.opened_by"
+OPENED_BY = "os2e.opened_by"
 
 
 def find_reusable(store: Store, key: str) -> str | None:
     """The newest finished run with this key whose outputs are intact."""
     query = f"tags.`{_KEY}` = '{key}' and attributes.status = 'FINISHED'"
-    found = (run.info.run_id for run in store.client.search_runs([store.stages_experiment], query))
+    found = (run.info.run_id for run in store.search(store.stages_experiment, query))
     return next((run_id for run_id in found if Artifacts(store, run_id).is_intact()), None)
+
+
+def is_reusable(store: Store, run_id: str) -> bool:
+    query = f"attributes.run_id = '{run_id}' and attributes.status = 'FINISHED'"
+    return (
+        any(store.search(store.stages_experiment, query)) and Artifacts(store, run_id).is_intact()
+    )
+
+
+def unfinished_alike(store: Store, run_id: str) -> list[str]:
+    """The unfinished runs that have this one's key, itself among them, newest first."""
+    key = store.client.get_run(run_id).data.tags[_KEY]
+    query = f"tags.`{_KEY}` = '{key}' and attributes.status != 'FINISHED'"
+    return [run.info.run_id for run in store.search(store.stages_experiment, query)]
 
 
 def schedule(store: Store, name: str, key: str, pipeline_run_id: str) -> str:
     """Open a run for work to come, so that later jobs' keys can name it."""
-    tags = {_KEY: key, _OPENED_BY: pipeline_run_id, "os2e.stage": name.partition("/")[0]}
+    tags = {_KEY: key, OPENED_BY: pipeline_run_id, "os2e.stage": name.partition("/")[0]}
     run = store.client.create_run(store.stages_experiment, tags=tags, run_name=name)
     store.set_status(run.info.run_id, "SCHEDULED")
     return str(run.info.run_id)
 
 
-def outputs(store: Store, run_id: str) -> Path:
+def outputs(store: Store, run_id: str, *, whole_shelves: bool = False) -> Path:
     try:
-        return Artifacts(store, run_id).verified()
-    except DamagedArtifactError as error:
-        store.set_status(run_id, "FAILED")
-        raise UserError(f"{error}; start the run again to compute it anew") from error
+        return Artifacts(store, run_id).verified(whole_shelves=whole_shelves)
+    except DamagedError:
+        store.set_status(run_id, "FAILED")  # its stamps may still look right
+        raise
 
 
 def abandon(store: Store, pipeline_run_id: str) -> None:
     """End the stage runs that a stopped pipeline run opened and did not finish."""
-    query = f"tags.`{_OPENED_BY}` = '{pipeline_run_id}'"
-    for run in store.client.search_runs([store.stages_experiment], query):
+    for run in store.search(store.stages_experiment, f"tags.`{OPENED_BY}` = '{pipeline_run_id}'"):
         if run.info.status in ("SCHEDULED", "RUNNING"):
             store.set_status(run.info.run_id, "KILLED")

@@ -4,21 +4,22 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-import requests
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, ViewType
 from mlflow.exceptions import MlflowException
 
 from os2e.errors import UserError
 from os2e.home import home
+from os2e.outages import despite_outages
+from os2e.tracking.client import PatientClient, check_reachable, without_sign_in
 
 _MAX_PARAM_CHARS = 5000
 # MLflow stores absolute paths in these.
@@ -34,27 +35,31 @@ class Store:
     """Pipeline runs live in one experiment, and their stages in a sibling."""
 
     def __init__(self, server: str | None, folder: Path, experiment: str) -> None:
-        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # what it logs, it also raises
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-        self.folder = folder
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # `PatientClient` waits
+        self.folder, self.cache = folder, folder / "cache"
         self.uri = server or f"sqlite:///{quote(str(folder / 'mlflow.db'))}"
-        self._own = server is None
+        self.is_own = server is None
+        self.is_served = self.uri.startswith(("http://", "https://"))
+        if self.is_served:
+            despite_outages(partial(check_reachable, self.uri))
         folder.mkdir(parents=True, exist_ok=True)
         # Processes that race to create the database leave it broken for good.
         with FileLock(folder / "mlflow.lock"):
             try:
                 self.client: Any = MlflowClient(self.uri, self.uri)
-                self._check_reachable()
+                if self.is_served:
+                    self.client = PatientClient(self.client, self.uri)
                 self.runs_experiment = self._experiment(experiment)
                 self.stages_experiment = self._experiment(f"{experiment} stages")
             except MlflowException as error:
-                host = urlsplit(self.uri).hostname or self.uri.partition(":")[0]
                 raise UserError(
-                    f"cannot use MLflow at {host} ({error.error_code}); check MLFLOW_TRACKING_URI "
-                    "and its sign-in variables"
+                    f"cannot use MLflow at {without_sign_in(self.uri)} ({error.error_code}); "
+                    "check MLFLOW_TRACKING_URI"
                 ) from error
-            if self._own:
+            if self.is_own:
                 self._follow_a_move()
 
     def log_params(self, run_id: str, params: Mapping[str, str]) -> None:
@@ -73,24 +78,19 @@ class Store:
         else:
             self.client.set_terminated(run_id, status)
 
-    def _check_reachable(self) -> None:
-        """MLflow's own client would retry a wrong address for minutes."""
-        address = urlsplit(self.uri)
-        if address.scheme in ("http", "https"):
-            try:
-                requests.get(f"{self.uri.rstrip('/')}/health", timeout=5)
-            except requests.exceptions.SSLError:
-                pass  # it answers; certificates are for MLflow's client to judge
-            except requests.RequestException as error:
-                raise UserError(
-                    f"nothing answers at {address.netloc.rpartition('@')[2]}; "
-                    "check MLFLOW_TRACKING_URI"
-                ) from error
+    def status(self, run_id: str) -> str:
+        return str(self.client.get_run(run_id).info.status)
+
+    def search(
+        self, experiment: str, query: str, view: int = ViewType.ACTIVE_ONLY
+    ) -> Iterator[Any]:
+        """Runs, newest first."""
+        return paged(partial(self.client.search_runs, [experiment], query, view, max_results=200))
 
     def _experiment(self, name: str) -> str:
         found = self.client.get_experiment_by_name(name)
         if found is None:
-            location = (self.folder / "artifacts").as_uri() if self._own else None
+            location = (self.folder / "artifacts").as_uri() if self.is_own else None
             tags = {"mlflow.experimentKind": "custom_model_development"}
             try:
                 return str(self.client.create_experiment(name, location, tags))
@@ -118,6 +118,18 @@ class Store:
         marker.write_text(here)
 
 
+def paged(search: Callable[..., Any]) -> Iterator[Any]:
+    token = None
+    while True:
+        yield from (page := search(page_token=token))
+        if not (token := page.token):
+            return
+
+
+def experiment_name() -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "os2e"
+
+
 def has_store() -> bool:
     return bool(os.environ.get("MLFLOW_TRACKING_URI")) or (home() / "mlflow.db").exists()
 
@@ -127,7 +139,7 @@ def connect(*, create: bool = True) -> Store:
     if not (create or has_store()):
         raise UserError(f"there are no runs in {home()}; start one with: os2e run DATA")
     server = os.environ.get("MLFLOW_TRACKING_URI") or None
-    return _connect(server, home(), os.environ.get("MLFLOW_EXPERIMENT_NAME") or "os2e")
+    return _connect(server, home(), experiment_name())
 
 
 _connect = cache(Store)

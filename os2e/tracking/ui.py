@@ -3,12 +3,17 @@
 import os
 import sys
 from typing import NoReturn
+from urllib.parse import quote
 
+from os2e.tracking.client import without_sign_in
+from os2e.tracking.owners import OWNER
 from os2e.tracking.store import Store
 
 
-def runs_page(store: Store, server: str) -> str:
-    return f"{server.rstrip('/')}/#/experiments/{store.runs_experiment}/runs"
+def runs_page(store: Store, server: str, *, owner: str | None = None) -> str:
+    """With `owner`, only the runs of that KFP run are listed."""
+    page = f"{without_sign_in(server).rstrip('/')}/#/experiments/{store.runs_experiment}/runs"
+    return f"{page}?searchFilter={quote(f'tags.`{OWNER}` = {owner!r}')}" if owner else page
 
 
 def become_server(store: Store, port: int) -> NoReturn:

@@ -7,15 +7,17 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from os2e import progress
 from os2e.arrays import IntArray, Pixels
 from os2e.data.pack import Pack
-from os2e.data.shelf import Shelf
-from os2e.inference import activations, views
-from os2e.inference.engine import Engine
+from os2e.data.shelf import Shelf, write_shelf
+from os2e.inference import activations
+from os2e.inference.engine import Engine, joined
 from os2e.inference.settings import CROP, View
 from os2e.parallel import ahead
 
-Crops = Callable[[IntArray, np.random.Generator], Tensor]
+Crops = Callable[[IntArray, IntArray], Tensor]
+"""Called with rows, and a seed for each."""
 _SQUARE = 256
 _SIDES = (256, 224, 192, 160, 128)
 
@@ -35,11 +37,11 @@ def random_crop(photo: Pixels, rng: np.random.Generator) -> Pixels:
 
 
 def random_crops(engine: Engine, pack: Pack) -> Crops:
-    def crop(job: tuple[int, np.random.Generator]) -> Pixels:
-        return random_crop(pack.pixels[job[0]], job[1])
+    def crop(job: tuple[int, int]) -> Pixels:
+        return random_crop(pack.pixels[job[0]], np.random.default_rng(job[1]))
 
-    def crops(rows: IntArray, rng: np.random.Generator) -> Tensor:
-        jobs = zip(rows.tolist(), rng.spawn(len(rows)), strict=True)
+    def crops(rows: IntArray, seeds: IntArray) -> Tensor:
+        jobs = zip(rows.tolist(), seeds.tolist(), strict=True)
         return engine.encode(np.stack(list(ahead(crop, jobs))))
 
     return crops
@@ -48,23 +50,18 @@ def random_crops(engine: Engine, pack: Pack) -> Crops:
 def cached_crops(engine: Engine, shelves: Sequence[Shelf]) -> Crops:
     """One of each photo's cached views."""
 
-    def crops(rows: IntArray, rng: np.random.Generator) -> Tensor:
-        drawn = zip(rng.integers(len(shelves), size=len(rows)), rows.tolist(), strict=True)
+    def crops(rows: IntArray, seeds: IntArray) -> Tensor:
+        drawn = zip(seeds % len(shelves), rows.tolist(), strict=True)
         return activations.batched([shelves[view][row] for view, row in drawn], engine.device)
 
     return crops
 
 
-def first_crops(engine: Engine, pack: Pack, scratch: Path) -> Crops:
-    """Each photo's centre crop, encoded when first drawn and then kept under `scratch`."""
-    centre = View("keep", CROP, 1)
-
-    def crops(rows: IntArray, rng: np.random.Generator) -> Tensor:
-        paths = {row: scratch / f"{row}.npy" for row in rows.tolist()}
-        if new := [row for row, path in paths.items() if not path.exists()]:
-            pixels = np.concatenate([views.crops(pack.pixels[row], centre) for row in new])
-            for row, encoded in zip(new, activations.packed(engine.encode(pixels)), strict=True):
-                np.save(paths[row], encoded)
-        return activations.batched([np.load(paths[row]) for row in rows.tolist()], engine.device)
-
-    return crops
+def centre_crops(engine: Engine, pack: Pack, rows: IntArray, path: Path) -> Crops:
+    """The centre crops of the photos in the sorted `rows`, encoded once and kept at `path`."""
+    if not path.exists():
+        centre = View("keep", CROP, 1)
+        with write_shelf(path) as shelf, progress.watched_by(None):
+            joined(engine.read_pack(pack, rows, [centre], {}, keep={centre: shelf}))
+    crops = cached_crops(engine, [Shelf(path, np.float16)])
+    return lambda drawn, seeds: crops(np.searchsorted(rows, drawn), seeds)

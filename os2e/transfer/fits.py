@@ -17,8 +17,10 @@ from os2e.inference.members import HELD_OUT, NAMED_PROBE, PROBE, fits_of, networ
 from os2e.inference.settings import View
 from os2e.networks.heads import Head
 from os2e.networks.tensors import save_modules
+from os2e.transfer.checkpoints import Checkpoint
 from os2e.transfer.crops import cached_crops, random_crops
 from os2e.transfer.history import HISTORY, History
+from os2e.transfer.ranks import rank_and_count
 from os2e.transfer.regimes import REGIMES, Supplies
 from os2e.transfer.settings import Regime
 from os2e.transfer.training import Examples, finetune
@@ -35,10 +37,11 @@ def write_fits(
     *,
     weight: float,
     learning_rate: float,
+    checkpoints: Path,
 ) -> None:
     """Write each fit's network, and the history of the first. `views` are the response views."""
-    engine, settings, pack = supplies.engine, supplies.settings, Pack(supplies.folder("photos"))
-    labels, cached = pack.labels(), cached_views(supplies.folder("responses"), views)
+    engine, settings, pack = supplies.engine, supplies.settings, Pack(supplies.folders["photos"])
+    labels, cached = pack.labels(), cached_views(supplies.folders["responses"], views)
     if settings.crops == "cached":
         crops = cached_crops(engine, list(cached.values()))
     else:
@@ -66,7 +69,10 @@ def write_fits(
                 learning_rate=learning_rate,
                 seed=supplies.seed,
                 validate=validate if fit == HELD_OUT and len(watched) else None,
+                checkpoint=Checkpoint(checkpoints / f"{fit}.pt"),
             )
+        if rank_and_count()[0] > 0:  # every rank holds the same network
+            continue
         save_modules(network_path(folder, fit, regime), top=top, head=head)
         if fit == HELD_OUT:
             concepts = len(auxiliary.head.weight) if auxiliary else 0
@@ -75,7 +81,7 @@ def write_fits(
 
 def _first_head(supplies: Supplies, fit: str, events: int) -> Head:
     if supplies.settings.head == "probe":
-        probes = networks_in(supplies.folder("probe"), fit)
+        probes = networks_in(supplies.folders["probe"], fit)
         return supplies.engine.load_network(probes.get(NAMED_PROBE, probes[PROBE]))[1]
     shape = events, supplies.source.head.weight.shape[1]
     weight = 0.01 * torch.randn(shape, generator=torch.Generator().manual_seed(supplies.seed))

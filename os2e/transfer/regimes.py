@@ -1,6 +1,6 @@
 """The auxiliary losses that set the regimes of section 4 apart. Initialization has none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,12 +19,13 @@ from os2e.networks.devices import mixed_precision
 from os2e.networks.heads import Head
 from os2e.networks.sources import Source
 from os2e.networks.trunk import Top
-from os2e.transfer.crops import Crops, first_crops, random_crops
+from os2e.transfer.crops import Crops, centre_crops, random_crops
+from os2e.transfer.schedules import step_count
 from os2e.transfer.settings import Regime, TrainingSettings
 
 
 class AuxiliaryLoss(nn.Module):
-    """A second head on the trunk. It is called with the top, and a batch's features and rows."""
+    """A second head on the trunk. It takes the top, and a batch's features, rows and seeds."""
 
     def __init__(self, head: Head, weight: float) -> None:
         super().__init__()
@@ -38,7 +39,7 @@ class Knowledge(AuxiliaryLoss):
         super().__init__(head, alpha)
         self._codes = codes
 
-    def forward(self, top: Top, features: Tensor, rows: IntArray) -> Tensor:
+    def forward(self, top: Top, features: Tensor, rows: IntArray, seeds: IntArray) -> Tensor:
         codes = torch.from_numpy(self._codes[rows]).to(features)
         return F.cross_entropy(self.head(features), codes)
 
@@ -46,16 +47,16 @@ class Knowledge(AuxiliaryLoss):
 class Data(AuxiliaryLoss):
     """Eq. 9: classify as many auxiliary photos. `labels` is -1 for the photos to leave out."""
 
-    def __init__(self, head: Head, beta: float, crops: Crops, labels: IntArray, seed: int) -> None:
+    def __init__(self, head: Head, beta: float, crops: Crops, labels: IntArray) -> None:
         super().__init__(head, beta)
         self._crops, self._labels = crops, labels
         self._usable = np.flatnonzero(labels >= 0)
-        self._rng = np.random.default_rng([seed, 1])  # its own, so event batches do not change
 
-    def forward(self, top: Top, features: Tensor, rows: IntArray) -> Tensor:
-        drawn = self._rng.choice(self._usable, size=len(rows))
+    def forward(self, top: Top, features: Tensor, rows: IntArray, seeds: IntArray) -> Tensor:
+        own = np.array([np.random.default_rng([seed, 1]).integers(2**62, size=2) for seed in seeds])
+        drawn = self._usable[own[:, 0] % len(self._usable)]
         with mixed_precision(features.device):
-            auxiliary = top(self._crops(drawn, self._rng))
+            auxiliary = top(self._crops(drawn, own[:, 1]))
         labels = torch.from_numpy(self._labels[drawn]).to(features.device)
         return F.cross_entropy(self.head(auxiliary.float()), labels)
 
@@ -66,7 +67,7 @@ class Supplies:
 
     engine: Engine
     source: Source
-    folder: Callable[[str], Path]
+    folders: Mapping[str, Path]
     """Earlier stages' outputs: "photos", "responses", "probe", "select", "codes", "auxiliary"."""
     scratch: Path
     settings: TrainingSettings
@@ -74,22 +75,23 @@ class Supplies:
 
 
 def _knowledge(supplies: Supplies, alpha: float) -> AuxiliaryLoss:
-    selected = Study.load(supplies.folder("select")).selected
-    codes = np.load(supplies.folder("codes") / "codes.npy")
+    selected = Study.load(supplies.folders["select"]).selected
+    codes = np.load(supplies.folders["codes"] / "codes.npy")
     return Knowledge(supplies.source.head.restricted(selected.tolist()), alpha, codes)
 
 
 def _data(supplies: Supplies, beta: float) -> AuxiliaryLoss:
-    pack, selected = (
-        Pack(supplies.folder("auxiliary")),
-        Study.load(supplies.folder("select")).selected,
-    )
+    engine, settings, pack = supplies.engine, supplies.settings, Pack(supplies.folders["auxiliary"])
+    selected = Study.load(supplies.folders["select"]).selected
     concepts, labels = auxiliary_classes(supplies.source.card, selected, pack.catalogue.events)
-    if supplies.settings.crops == "cached":
-        crops = first_crops(supplies.engine, pack, supplies.scratch)
-    else:
-        crops = random_crops(supplies.engine, pack)
-    return Data(supplies.source.head.restricted(concepts), beta, crops, labels, supplies.seed)
+    crops = random_crops(engine, pack)
+    if settings.crops == "cached":
+        # An auxiliary set can be huge, so no more of it is encoded than training can draw.
+        draws = settings.batch_size * step_count(len(Pack(supplies.folders["photos"])), settings)
+        usable = np.random.default_rng(supplies.seed).permutation(np.flatnonzero(labels >= 0))
+        labels[usable[draws:]] = -1
+        crops = centre_crops(engine, pack, np.sort(usable[:draws]), supplies.scratch / "crops.bin")
+    return Data(supplies.source.head.restricted(concepts), beta, crops, labels)
 
 
 REGIMES: dict[Regime, Callable[[Supplies, float], AuxiliaryLoss | None]] = {

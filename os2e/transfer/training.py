@@ -1,29 +1,36 @@
-"""The fine-tuning loop."""
+"""The fine-tuning loop.
+
+All that is random follows from the seed and the step, so a fit can go on from a checkpoint, or
+share its batches among several ranks, and arrive where it would have.
+"""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from os2e import progress
 from os2e.arrays import IntArray
-from os2e.errors import UserError
 from os2e.inference.calibration import balanced_weights
 from os2e.networks.devices import crops_per_pass, low_precision, mixed_precision
 from os2e.networks.heads import Head
 from os2e.networks.trunk import Top
+from os2e.transfer.checkpoints import Checkpoint
 from os2e.transfer.crops import Crops
 from os2e.transfer.history import Curves
+from os2e.transfer.losses import LossLog, diverged
+from os2e.transfer.ranks import rank_and_count
 from os2e.transfer.regimes import AuxiliaryLoss
 from os2e.transfer.schedules import SCHEDULES, step_count
 from os2e.transfer.settings import TrainingSettings
-
-_CURVE_POINTS, _VALIDATIONS = 40, 4
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,38 @@ class Examples:
     rows: IntArray
     labels: IntArray
     """One for each of `rows`."""
+
+
+class _Objective(nn.Module):
+    """Eq. 6, plus any auxiliary loss, on the examples at some places."""
+
+    def __init__(
+        self,
+        top: Top,
+        head: Head,
+        examples: Examples,
+        auxiliary: AuxiliaryLoss | None,
+        settings: TrainingSettings,
+    ) -> None:
+        super().__init__()
+        self.top, self.head, self.auxiliary = top, head, auxiliary
+        self._examples, self._dropout = examples, settings.dropout
+        labels = examples.labels
+        self._importance = balanced_weights(labels) if settings.balance else np.ones(len(labels))
+
+    def forward(self, places: IntArray, seeds: IntArray) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss to lower, and its terms by name."""
+        rows, device = self._examples.rows[places], self.head.weight.device
+        with mixed_precision(device):
+            features = self.top(self._examples.crops(rows, seeds))
+        features = features.float()
+        labels = torch.from_numpy(self._examples.labels[places]).to(device)
+        each = F.cross_entropy(self.head(features, self._dropout), labels, reduction="none")
+        events = (each * torch.from_numpy(self._importance[places]).float().to(device)).mean()
+        if not self.auxiliary:
+            return events, {"train": events}
+        second = self.auxiliary(self.top, features, rows, seeds)
+        return events + self.auxiliary.weight * second, {"train": events, "auxiliary": second}
 
 
 def finetune(
@@ -44,46 +83,49 @@ def finetune(
     learning_rate: float,
     seed: int,
     validate: Callable[[], float] | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Curves:
-    """Train `top` and `head` in place on eq. 6, plus any auxiliary loss."""
-    torch.manual_seed(seed)
-    rng = np.random.default_rng(seed)
-    device = head.weight.device
+    """Train `top` and `head` in place. In a process group, each rank takes part of every batch."""
+    device, (rank, ranks) = head.weight.device, rank_and_count()
+    steps = step_count(len(examples.rows), settings)
     # In eval mode, batch norm keeps the source's statistics (section 4.1). It also makes photos
     # independent of each other, so that a batch can be run in several passes.
-    trained = nn.ModuleList([top, head, *([auxiliary] if auxiliary else [])]).to(device).eval()
-    optimizer = _optimizer(trained, settings, learning_rate)
+    objective = _Objective(top, head, examples, auxiliary, settings).to(device).eval()
+    optimizer = _optimizer(objective, settings, learning_rate)
     scaler = torch.GradScaler(device.type, enabled=low_precision(device) == torch.float16)
-    weights = balanced_weights(examples.labels) if settings.balance else np.ones(len(examples.rows))
+    log = LossLog(steps, None if rank else validate)
+    kept: dict[str, Any] = {
+        "weights": objective,
+        "optimizer": optimizer,
+        "scaler": scaler,
+        "log": log,
+    }
+    if checkpoint and (saved := checkpoint.load()):
+        for name in filter(saved.get, kept):  # a scaler that was off has no state
+            kept[name].load_state_dict(saved[name])
 
-    def losses(places: IntArray) -> dict[str, Tensor]:
-        with mixed_precision(device):
-            features = top(examples.crops(examples.rows[places], rng))
-        features = features.float()
-        labels = torch.from_numpy(examples.labels[places]).to(device)
-        each = F.cross_entropy(head(features, settings.dropout), labels, reduction="none")
-        found = {"train": (each * torch.from_numpy(weights[places]).float().to(device)).mean()}
-        if auxiliary:
-            found["auxiliary"] = auxiliary(top, features, examples.rows[places])
-        return found
-
-    steps = step_count(len(examples.rows), settings)
-    batches = _batches(len(examples.rows), settings.batch_size, rng)
-    log = _Log(steps, validate)
-    for step in progress.tracked(range(steps)):
+    shared: Any = DistributedDataParallel(objective) if ranks > 1 else objective
+    mine = np.arange(rank, settings.batch_size, ranks)
+    passes = np.array_split(mine, math.ceil(len(mine) / crops_per_pass(device)))
+    batches = enumerate(_batches(len(examples.rows), settings.batch_size, seed))
+    for step, (places, seeds) in islice(batches, log.steps_done, steps):
         optimizer.param_groups[0]["lr"] = learning_rate * SCHEDULES[settings.schedule](step, steps)
-        batch = next(batches)
-        for places in np.array_split(batch, math.ceil(len(batch) / crops_per_pass(device))):
-            found = losses(places)
-            total = found["train"] + (auxiliary.weight * found["auxiliary"] if auxiliary else 0)
-            scaler.scale(total * len(places) / len(batch)).backward()
-            log.add(found)
+        torch.manual_seed(int(seeds[rank]))  # for dropout
+        for part in passes:
+            with shared.no_sync() if ranks > 1 and part is not passes[-1] else nullcontext():
+                loss, terms = shared(places[part], seeds[part])
+                # DDP takes the mean of the ranks' gradients.
+                scaler.scale(loss * len(part) * ranks / len(places)).backward()
+            log.add(terms)
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
-        log.end_step(step + 1)
-    if not all(parameter.isfinite().all() for parameter in trained.parameters()):
-        raise _diverged(steps)
+        log.end_step()
+        if checkpoint and rank == 0 and checkpoint.is_due():
+            checkpoint.save({name: part.state_dict() for name, part in kept.items()})
+        progress.report(step + 1, steps)
+    if not all(parameter.isfinite().all() for parameter in objective.parameters()):
+        raise diverged(steps)
     return log.curves
 
 
@@ -96,41 +138,11 @@ def _optimizer(
     return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
 
 
-def _batches(count: int, size: int, rng: np.random.Generator) -> Iterator[IntArray]:
-    """Full batches of places, from one shuffled epoch after another."""
-    waiting = np.empty(0, dtype=np.int64)
+def _batches(count: int, size: int, seed: int) -> Iterator[tuple[IntArray, IntArray]]:
+    """Full batches of places, from one shuffled epoch after another, and a seed for each place."""
+    rng, waiting = np.random.default_rng(seed), np.empty(0, dtype=np.int64)
     while True:
         while len(waiting) < size:
             waiting = np.concatenate([waiting, rng.permutation(count)])
-        yield waiting[:size]
+        yield waiting[:size], rng.integers(2**62, size=size)
         waiting = waiting[size:]
-
-
-class _Log:
-    """Averages losses over stretches of steps, so that the device is seldom waited for."""
-
-    def __init__(self, steps: int, validate: Callable[[], float] | None) -> None:
-        self._steps, self._validate = steps, validate
-        self._recent: dict[str, list[Tensor]] = defaultdict(list)
-        self.curves: Curves = {"val": [(0, validate())]} if validate else {}
-
-    def add(self, losses: dict[str, Tensor]) -> None:
-        for name, loss in losses.items():
-            self._recent[name].append(loss.detach())
-
-    def end_step(self, step: int) -> None:
-        if self._is_due(step, _CURVE_POINTS):
-            for name, losses in self._recent.items():
-                if not math.isfinite(mean := float(torch.stack(losses).mean())):
-                    raise _diverged(step)
-                self.curves.setdefault(name, []).append((step, mean))
-            self._recent.clear()
-        if self._validate and self._is_due(step, _VALIDATIONS):
-            self.curves["val"].append((step, self._validate()))
-
-    def _is_due(self, step: int, times: int) -> bool:
-        return step * times // self._steps > (step - 1) * times // self._steps
-
-
-def _diverged(step: int) -> UserError:
-    return UserError(f"training diverged by step {step}; lower the stream's learning_rate")

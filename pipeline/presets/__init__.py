@@ -23,5 +23,9 @@ def load_settings(
     presets = all_presets()
     if preset not in presets:
         raise UserError(f'there is no preset "{preset}"; {suggest(preset, presets)}')
+    return laid_over(presets[preset], config, assignments)
+
+
+def laid_over(base: Tree, config: Path | None, assignments: Sequence[str]) -> Settings:
     from_file = parse(text_of(str(config)), str(config)) if config else {}
-    return resolve(presets[preset], from_file, assigned(assignments))
+    return resolve(base, from_file, assigned(assignments))

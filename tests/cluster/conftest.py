@@ -5,9 +5,9 @@ from secrets import token_hex
 
 import boto3
 import pytest
+
 from pods import Pod, build
 from postgres import postgres_server
-
 from servers import Server, free_port, s3_server
 
 BUCKET = "os2e"

@@ -5,8 +5,8 @@ from secrets import token_hex
 
 import boto3
 import requests
-from pods import Pod, build
 
+from pods import Pod, build
 from servers import Server, free_port
 
 

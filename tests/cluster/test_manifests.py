@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
+
 from apiserver import kubernetes_api
 from pods import MANIFESTS, NAMESPACE, build, containers, pod_templates
 

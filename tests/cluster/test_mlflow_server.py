@@ -8,8 +8,8 @@ from secrets import token_hex
 import pytest
 import requests
 from mlflow import MlflowClient
-from pods import NAMESPACE, Pod, build
 
+from pods import NAMESPACE, Pod, build
 from servers import free_port
 
 API = "api/2.0/mlflow"

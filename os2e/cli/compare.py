@@ -1,0 +1,77 @@
+"""`os2e compare`."""
+
+from typing import Annotated, Any
+
+from typer import Argument
+
+from os2e.cli import options
+from os2e.cli.output import percent, print_json, print_table, say
+from os2e.errors import UserError
+
+_METRICS = {
+    "mean_accuracy": "mean accuracy",
+    "map": "mAP",
+    "top5_accuracy": "top-5",
+    "val_mean_accuracy": "mean accuracy, validation",
+}
+_SHOWN_CHARS = 40
+
+
+def compare(
+    runs: Annotated[list[str], Argument(help="Two or more; each is measured against the first.")],
+    as_json: options.Json = False,
+) -> None:
+    """Show the settings in which runs differ, and whether their metrics really do."""
+    if len(runs) < 2:
+        raise UserError("name at least two runs to compare; see: os2e runs")
+    (print_json if as_json else print_comparison)(compared(runs))
+
+
+def compared(names: list[str]) -> dict[str, Any]:
+    from os2e.evaluation.comparison import TEST_SCORES, Answers, difference
+    from os2e.tracking.runs import find_run, run_artifact
+    from os2e.tracking.store import connect
+
+    store = connect(create=False)
+    runs = [find_run(store, name) for name in names]
+    first, *others = (Answers.load(run_artifact(store, r.run_id, TEST_SCORES)) for r in runs)
+    settings = {key: [run.params.get(key) for run in runs] for r in runs for key in r.params}
+    return {
+        "runs": [{"run_id": run.run_id, "name": run.name, "metrics": run.metrics} for run in runs],
+        "settings": {key: each for key, each in sorted(settings.items()) if len(set(each)) > 1},
+        "differences": [
+            {"run_id": run.run_id, **difference(first, answers).model_dump()}
+            for run, answers in zip(runs[1:], others, strict=True)
+        ],
+    }
+
+
+def print_comparison(found: dict[str, Any]) -> None:
+    runs, differences = found["runs"], found["differences"]
+    rows = [[key, *map(_shortened, values)] for key, values in found["settings"].items()]
+    for metric, title in _METRICS.items():
+        rows.append([f"{title}, %", *(percent(run["metrics"].get(metric)) for run in runs)])
+        if any(changes := [other["changes"].get(metric) for other in differences]):
+            rows.append(["  less the first (95% interval)", "", *map(_change, changes)])
+    print_table(["run", *(run["run_id"][:8] for run in runs)], rows)
+    for other in differences:
+        if not other["same_test_set"]:
+            say(
+                f"{other['run_id'][:8]} had a different test set from the first run, so their "
+                f"metrics are not comparable. They share {other['shared_photos']} photos"
+                + (", on which the differences are measured." if other["changes"] else ".")
+            )
+
+
+def _shortened(value: str | None) -> str:
+    if value is None:
+        return "-"
+    return value if len(value) <= _SHOWN_CHARS else f"...{value[3 - _SHOWN_CHARS :]}"
+
+
+def _change(change: dict[str, Any] | None) -> str:
+    if not change:
+        return "-"
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(
+        *(100 * v for v in (change["value"], *change["interval"]))
+    )

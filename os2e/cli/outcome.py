@@ -1,0 +1,75 @@
+"""Tell how finished runs came out."""
+
+from typing import Any
+
+from os2e.cli.compare import compared, print_comparison
+from os2e.cli.output import percent, print_some, print_table, say
+from os2e.components.jobs import load_plan
+from os2e.evaluation.summary import Summary
+from os2e.tracking.runs import run_artifact
+from os2e.tracking.store import connect
+
+
+def outcome_as_json(run_ids: list[str]) -> dict[str, Any]:
+    """The last run's results and, after a sweep, every run's."""
+    each = [_as_json(run_id) for run_id in run_ids]
+    return each[-1] | ({"sweep": each} if len(each) > 1 else {})
+
+
+def print_outcome(run_ids: list[str]) -> None:
+    say()
+    if len(run_ids) > 1:
+        print_comparison(compared(run_ids))
+        say("Choose by the validation row: a choice by the test photos flatters their figures.")
+    else:
+        _print_summary(_summary(run_ids[0]))
+    run = run_ids[0][:8] if len(run_ids) == 1 else "RUN"
+    say()
+    say(f"Next:  os2e predict {run} PHOTOS    os2e report {run}    os2e ui")
+
+
+def _summary(run_id: str) -> Summary:
+    return Summary.load(run_artifact(connect(), run_id, "summary.json"))
+
+
+def _as_json(run_id: str) -> dict[str, Any]:
+    plan, summary = load_plan(run_id), _summary(run_id)
+    return {
+        "run_id": run_id,
+        **summary.model_dump(exclude={"format_version", "curves"}),
+        "notes": plan.notes + summary.notes,
+        "stages": [job.model_dump(include={"name", "reused", "run_id"}) for job in plan.jobs],
+    }
+
+
+def _print_summary(summary: Summary) -> None:
+    metrics = summary.metrics
+    members = [
+        (
+            member,
+            percent(figures.mean_accuracy),
+            percent(figures.map),
+            percent(summary.weights.get(member)),
+        )
+        for member, figures in summary.members.items()
+    ]
+    shipped = ("shipped model", percent(metrics["mean_accuracy"]), percent(metrics["map"]), "")
+    print_table(
+        (f"on {summary.photos['test']} test photos, %", "mean accuracy", "mAP", "weight"),
+        [*members, shipped],
+    )
+    top5 = percent(metrics["top5_accuracy"])
+    low, high = map(percent, summary.intervals["mean_accuracy"])
+    say()
+    say(f"Mean accuracy: {low} to {high} (95% interval). Top-5: {top5}.")
+    if metrics["leaked_photos"]:
+        without = percent(metrics.get("mean_accuracy_without_leaks"))
+        say(
+            f"{metrics['leaked_photos']:.0f} test photos leak across splits or conflict in their "
+            f"labels; without them the mean accuracy is {without}."
+        )
+    for note in summary.notes:
+        say(note)
+    if summary.rejected:
+        say(f"{len(summary.rejected)} files were left out:")
+        print_some([f"{photo.path}: {photo.reason}" for photo in summary.rejected])

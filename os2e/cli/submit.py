@@ -1,0 +1,170 @@
+"""`os2e compile` and `os2e submit`, and the cluster's side of `rerun` and `predict`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from os2e.cli import options
+from os2e.cli.cluster_options import Destination, Pods, grouped
+from os2e.cli.output import print_json, say, tell
+from os2e.errors import UserError
+
+if TYPE_CHECKING:
+    from os2e.inference.archive import Request
+    from os2e.pipeline.orders import Order
+    from os2e.tracking.store import Store
+
+
+@grouped
+def compile_(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE")] = Path("os2e-pipeline.yaml"),
+    *,
+    pods: Pods,
+) -> None:
+    """Write the pipeline as YAML, to upload in KFP's UI or to use as a step of your own."""
+    from os2e.pipeline.photos import photo_pipeline
+    from os2e.pipeline.submission import compile_pipeline
+
+    if output.suffix not in (".yaml", ".yml"):
+        raise UserError(f"{output}: expected a name that ends in .yaml")
+    pipeline = photo_pipeline(pods.cluster())
+    output.parent.mkdir(parents=True, exist_ok=True)
+    compile_pipeline(pipeline, output)
+    say(str(output))
+
+
+@grouped
+def submit(
+    data: options.Data,
+    preset: options.Preset = "quick",
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+    *,
+    destination: Destination,
+    pods: Pods,
+) -> None:
+    """Train and evaluate a recogniser on a Kubeflow cluster."""
+    from os2e.pipeline.orders import new_orders
+
+    if not destination.host:
+        raise UserError("give the KFP backend's address with --host, or use: os2e run")
+    send_orders(new_orders(data, preset, config, assignments or ()), destination, pods, as_json)
+
+
+def send_orders(orders: list["Order"], destination: Destination, pods: Pods, as_json: bool) -> None:
+    from os2e.cli.bars import Bars
+    from os2e.pipeline.photos import photo_pipeline, sweep_pipeline
+    from os2e.pipeline.staging import Staging
+
+    first, sender = orders[0], _Sender(destination, pods, as_json)
+    if first.rerun_of and not sender.store:
+        raise UserError(
+            "a cluster cannot see this machine's runs; set MLFLOW_TRACKING_URI to its own"
+        )
+    for order in orders:
+        sender.cluster.check_device(order.settings.device)
+    staging, staged = Staging(destination.upload_to, tell), []
+    with Bars().single("files"):
+        for order in orders:
+            data = order.data and staging.data(order.data, order.settings)
+            settings = staging.settings(order.settings, order.earlier)
+            staged.append(order._replace(data=data, settings=settings))
+
+    name = f"{Path(first.data).name or f'rerun {first.rerun_of[:8]} {first.stage}'} {first.preset}"
+    if len(staged) == 1:
+        sender.send(photo_pipeline(sender.cluster), name, staged[0].parameters())
+    else:
+        sender.send(sweep_pipeline(staged, sender.cluster), f"{name} sweep", {})
+    sender.conclude(tracked=True)
+
+
+def send_labelling(request: "Request", destination: Destination, pods: Pods, as_json: bool) -> None:
+    from os2e.data.storage import in_s3
+    from os2e.inference.archive import Archive
+    from os2e.pipeline.labels import label_pipeline
+    from os2e.pipeline.orders import as_parameter
+    from os2e.tracking.models import run_of
+
+    for location in (*request.paths, request.output):
+        if not in_s3(location):
+            raise UserError(f"the cluster cannot reach {location}; give an s3:// location")
+    Archive(request)
+    sender = _Sender(destination, pods, as_json)
+    if not sender.store or Path(request.model).is_dir():
+        raise UserError(
+            "the model must be in the cluster's MLflow; set MLFLOW_TRACKING_URI to that"
+        )
+    # Resolved now, so that every shard gets the same model, whatever finishes meanwhile.
+    parameter = as_parameter(request.model_copy(update={"model": run_of(request.model)}))
+    sender.send(label_pipeline(sender.cluster), "predict", {"request": parameter})
+    sender.show("output", request.output, "Labels:")
+    sender.conclude(tracked=False)
+
+
+class _Sender:
+    """Checks the options, MLflow and KFP; then sends one pipeline, and tells what became of it."""
+
+    def __init__(self, destination: Destination, pods: Pods, as_json: bool) -> None:
+        from os2e.pipeline.submission import Backend, kfp_cron
+        from os2e.tracking.store import connect
+
+        if destination.schedule and destination.wait:
+            raise UserError("a recurring run has no end to --wait for")
+        self._destination, self._as_json = destination, as_json
+        self._shown: dict[str, Any] = {}
+        self._cron = kfp_cron(destination.schedule) if destination.schedule else None
+        self.cluster = pods.cluster()
+        served = os.environ.get("MLFLOW_TRACKING_URI", "").startswith(("http://", "https://"))
+        self.store: Store | None = connect() if served else None
+        self._backend = Backend(
+            str(destination.host),
+            namespace=destination.namespace,
+            experiment=destination.experiment,
+            token=destination.token,
+            cookies=destination.cookies,
+        )
+        if not pods.image:
+            tell(f"No --image was given, so the nodes must already hold {self.cluster.image}.")
+        if not pods.gpus:
+            tell("Pods that run a network will wait for a GPU. On a cluster with none: --gpus 0")
+
+    def send(self, pipeline: Any, name: str, arguments: dict[str, str]) -> None:
+        account = self._destination.service_account
+        sent = self._backend.start(
+            pipeline, name, arguments, service_account=account, cron=self._cron
+        )
+        self._id = self._shown["kfp_run_id"] = sent.id
+        self.show("kfp_url", sent.url, "KFP:")
+
+    def show(self, key: str, value: str, title: str) -> None:
+        self._shown[key] = value
+        (tell if self._as_json else say)(f"{title:<7} {value}")
+
+    def conclude(self, *, tracked: bool) -> None:
+        """`tracked` says that the pipeline makes MLflow runs."""
+        from os2e.cli.outcome import outcome_as_json, print_outcome
+        from os2e.tracking.runs import stop_owned
+        from os2e.tracking.ui import runs_page
+
+        store = self.store if tracked else None
+        if store:
+            page = runs_page(store, store.uri, owner=None if self._cron else self._id)
+            self.show("mlflow_url", page, "MLflow:")
+        elif tracked:
+            tell("For the link to MLflow, set MLFLOW_TRACKING_URI to the cluster's.")
+        state = None
+        for state in self._backend.states(self._id) if self._destination.wait else ():
+            tell(state.lower())
+        # A pod that was killed outright could not close its run.
+        run_ids = stop_owned(store, self._id) if store and state else []
+        if state not in (None, "SUCCEEDED"):
+            tell(f"os2e: the run ended as {state}; the cause is in its log in KFP")
+            sys.exit(1)
+        if self._as_json:
+            print_json(self._shown | (outcome_as_json(run_ids) if run_ids else {}))
+        elif run_ids:
+            print_outcome(run_ids)

@@ -1,0 +1,122 @@
+"""Objects at `s3://bucket/key`. A missing one is an OSError; other failures concern them all."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from io import BytesIO
+from pathlib import Path
+from typing import Any, TypeVar
+
+from os2e.errors import UserError
+from os2e.outages import UnreachableError, despite_outages
+
+T = TypeVar("T")
+S3 = "s3://"
+
+
+class NoKeysError(UserError):
+    pass
+
+
+def below(folder: str) -> Iterator[tuple[str, str]]:
+    """Each object's path below `folder`, and its ETag, in order."""
+    prefix, page = folder.rstrip("/") + "/", {"IsTruncated": True}
+    while page["IsTruncated"]:
+        token = page.get("NextContinuationToken")
+        page = _page(prefix, **({"ContinuationToken": token} if token else {}))
+        found: Any = page.get("Contents", [])
+        yield from ((item["Key"].removeprefix(_key(prefix)), item["ETag"]) for item in found)
+
+
+def etag(location: str) -> str | None:
+    """None if there is no such object. Unlike HEAD, a listing says why it is refused."""
+    found = _page(location, MaxKeys=1).get("Contents", [])
+    return next((item["ETag"] for item in found if item["Key"] == _key(location)), None)
+
+
+def read(location: str, *, at_most: int, start: int = 0, etag: str | None = None) -> bytes:
+    """With `etag`, an object that is no longer that one is an error."""
+
+    def request(s3: Any, bucket: str, key: str) -> bytes:
+        part = {"Range": f"bytes={start}-{start + at_most - 1}"} if start else {}
+        reply = s3.get_object(Bucket=bucket, Key=key, **part)
+        with reply["Body"] as body:
+            if etag not in (None, reply["ETag"]):
+                raise UserError(f"{location} changed while it was being read; start the run again")
+            return bytes(body.read(at_most))
+
+    return _ask(location, request)
+
+
+def download(location: str, path: Path) -> None:
+    """The file appears whole or not at all."""
+    _ask(location, lambda s3, bucket, key: s3.download_file(bucket, key, str(path)))
+
+
+def upload(content: Path | bytes, location: str) -> None:
+    def request(s3: Any, bucket: str, key: str) -> None:
+        # One handle for all parts, so that a file replaced meanwhile does not arrive mixed.
+        with content.open("rb") if isinstance(content, Path) else BytesIO(content) as file:
+            s3.upload_fileobj(file, bucket, key)
+
+    _ask(location, request)
+
+
+def delete(location: str) -> None:
+    _ask(location, lambda s3, bucket, key: s3.delete_object(Bucket=bucket, Key=key))
+
+
+def _page(prefix: str, **options: Any) -> Any:
+    return _ask(
+        prefix, lambda s3, bucket, key: s3.list_objects_v2(Bucket=bucket, Prefix=key, **options)
+    )
+
+
+def _key(location: str) -> str:
+    return location.removeprefix(S3).partition("/")[2]
+
+
+def _ask(location: str, request: Callable[[Any, str, str], T]) -> T:
+    return despite_outages(partial(_ask_once, location, request))
+
+
+def _ask_once(location: str, request: Callable[[Any, str, str], T]) -> T:
+    from boto3.exceptions import RetriesExceededError
+    from botocore import exceptions as errors
+
+    cut_off = (errors.HTTPClientError, errors.IncompleteReadError, RetriesExceededError)
+    bucket = location.removeprefix(S3).partition("/")[0]
+    try:
+        return request(_client(_endpoint()), bucket, _key(location))
+    except (errors.ConnectionError, *cut_off) as error:
+        raise UnreachableError(f"{location}: S3 does not answer; check AWS_ENDPOINT_URL") from error
+    except errors.NoCredentialsError as error:
+        raise NoKeysError(f"{location}: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY") from error
+    except errors.BotoCoreError as error:
+        raise UserError(f"{location}: {error}") from error
+    except errors.ClientError as error:
+        code = error.response["Error"]["Code"]
+        if code in ("NoSuchKey", "404"):
+            raise FileNotFoundError(2, "No such object", location) from error
+        if error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+            raise UnreachableError(f"{location}: S3 is failing ({code}), or is full") from error
+        raise UserError(
+            f"{location}: S3 says {code}; check the bucket's name, AWS_ENDPOINT_URL, "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+        ) from error
+
+
+def _endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("MLFLOW_S3_ENDPOINT_URL")
+
+
+@cache
+def _client(endpoint: str | None) -> Any:
+    import boto3
+    from botocore.config import Config
+
+    brisk = Config(connect_timeout=3, retries={"max_attempts": 2}, max_pool_connections=32)
+    try:
+        return boto3.Session().client("s3", endpoint_url=endpoint, config=brisk)
+    except ValueError as error:
+        raise UserError("AWS_ENDPOINT_URL is not an http:// or https:// address") from error

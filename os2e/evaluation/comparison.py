@@ -1,0 +1,81 @@
+"""Compare two runs on the test photos that they share."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from os2e.arrays import FloatArray, IntArray
+from os2e.evaluation import metrics
+from os2e.evaluation.summary import Interval
+from os2e.records import Record
+
+TEST_SCORES = "test-scores.npz"
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A model's probabilities on its test photos."""
+
+    photos: NDArray[np.str_]
+    """Each one's content digest and event: (photos,)."""
+    probabilities: FloatArray
+    labels: IntArray
+    background: IntArray
+    """The class that stays out of mAP, if there is one: (0,) or (1,)."""
+
+    def save(self, path: Path) -> None:
+        np.savez_compressed(path, **asdict(self))
+
+    @classmethod
+    def load(cls, path: Path) -> "Answers":
+        with np.load(path) as arrays:
+            return cls(**arrays)
+
+    def rows(self) -> dict[tuple[str, int], int]:
+        """Each photo's row. Copies of one are told apart by their order."""
+        seen: Counter[str] = Counter()
+        found = {}
+        for row, photo in enumerate(self.photos.tolist()):
+            found[photo, seen[photo]] = row
+            seen[photo] += 1
+        return found
+
+    def on(self, rows: list[int]) -> tuple[FloatArray, metrics.Truth]:
+        return self.probabilities[rows], metrics.Truth(self.labels[rows], *self.background.tolist())
+
+
+class Change(Record):
+    value: float
+    interval: Interval
+    """95%, by a bootstrap that draws the same photos for both runs."""
+
+
+class Difference(Record):
+    same_test_set: bool
+    shared_photos: int
+    """With the same content and the same label."""
+    changes: dict[str, Change]
+    """By metric, on the shared photos; empty if there are none."""
+
+
+def difference(first: Answers, second: Answers) -> Difference:
+    """The second run's metrics less the first's."""
+    ours, theirs = first.rows(), second.rows()
+    shared = [photo for photo in ours if photo in theirs]
+    changes = {}
+    if shared:
+        before, after = first.on([ours[p] for p in shared]), second.on([theirs[p] for p in shared])
+        counts = metrics.resamples(before[1].labels)
+        old, new = (truth.figures(scores).model_dump() for scores, truth in (before, after))
+        olds, news = (metrics.resampled(*answers, counts) for answers in (before, after))
+        changes = {
+            name: Change(
+                value=new[name] - old[name], interval=metrics.middle_95(news[name] - olds[name])
+            )
+            for name in olds
+        }
+    same = len(ours) == len(theirs) == len(shared)
+    return Difference(same_test_set=same, shared_photos=len(shared), changes=changes)

@@ -1,0 +1,66 @@
+"""MLflow's clients, made to name the setting at fault and to wait out an outage."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from mlflow.exceptions import MlflowException
+
+from os2e.errors import UserError
+from os2e.outages import UnreachableError, despite_outages
+
+
+class PatientClient:
+    """Has the methods of `client`, which talks to the server at `uri`."""
+
+    def __init__(self, client: object, uri: str) -> None:
+        self._client, self._uri = client, uri
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        ask = partial(self._ask, getattr(self._client, name))
+        return lambda *args, **kwargs: despite_outages(partial(ask, *args, **kwargs))
+
+    def _ask(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except (MlflowException, requests.RequestException) as error:
+            if (status := _status(error)) >= 500:
+                raise _unreachable(self._uri) from error
+            if status in (401, 403):
+                # With sign-in, MLflow answers 403 for what does not exist, too.
+                causes = ", and the server's --allowed-hosts; or there is no such run or model"
+                raise UserError(
+                    f"MLflow at {without_sign_in(self._uri)} refuses ({status}); check "
+                    "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or "
+                    f"MLFLOW_TRACKING_TOKEN{causes if status == 403 else ''}"
+                ) from error
+            raise
+
+
+def check_reachable(uri: str) -> None:
+    """MLflow's own client would wait minutes for an address that drops its packets."""
+    try:
+        requests.get(f"{uri.rstrip('/')}/health", timeout=5)
+    except requests.exceptions.SSLError:
+        pass  # it answers; certificates are for MLflow's client to judge
+    except requests.RequestException as error:
+        raise _unreachable(uri) from error
+
+
+def without_sign_in(uri: str) -> str:
+    parts = urlsplit(uri)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+
+
+def _status(error: Any) -> int:
+    if isinstance(error, requests.RequestException):
+        return 503 if error.response is None else error.response.status_code
+    return int(error.get_http_status_code())
+
+
+def _unreachable(uri: str) -> UnreachableError:
+    return UnreachableError(
+        f"MLflow at {without_sign_in(uri)} does not answer, or fails; check MLFLOW_TRACKING_URI"
+    )

@@ -1,0 +1,65 @@
+"""A run's artifacts where they are not on this disk: in S3, or wherever MLflow can reach."""
+
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol
+
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from os2e.data import s3
+from os2e.tracking.client import PatientClient
+
+
+class Remote(Protocol):
+    def stamps(self) -> dict[str, str]:
+        """Every file's name, with what can be told of its content without fetching it."""
+
+    def upload(self, file: Path, name: str) -> None: ...
+
+    def download(self, name: str, file: Path) -> None:
+        """The file appears whole or not at all."""
+
+    def delete(self, name: str) -> None: ...
+
+
+class InS3:
+    def __init__(self, uri: str) -> None:
+        self.uri = uri
+
+    def stamps(self) -> dict[str, str]:
+        return {name: etag for name, etag in s3.below(self.uri) if not name.endswith("/")}
+
+    def upload(self, file: Path, name: str) -> None:
+        s3.upload(file, f"{self.uri}/{name}")
+
+    def download(self, name: str, file: Path) -> None:
+        s3.download(f"{self.uri}/{name}", file)
+
+    def delete(self, name: str) -> None:
+        s3.delete(f"{self.uri}/{name}")
+
+
+class BehindMlflow:
+    def __init__(self, uri: str, tracking_uri: str) -> None:
+        self._files: Any = PatientClient(get_artifact_repository(uri, tracking_uri), tracking_uri)
+
+    def stamps(self, below: str | None = None) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for entry in self._files.list_artifacts(below):
+            size = str(entry.file_size or 0)
+            found |= self.stamps(entry.path) if entry.is_dir else {entry.path: size}
+        return found
+
+    def upload(self, file: Path, name: str) -> None:
+        self._files.log_artifact(str(file), name.rpartition("/")[0] or None)
+
+    def download(self, name: str, file: Path) -> None:
+        # MLflow reports a missing file as it does a failing server, which would be waited for.
+        siblings = self._files.list_artifacts(name.rpartition("/")[0] or None)
+        if PurePosixPath(name) not in (PurePosixPath(entry.path) for entry in siblings):
+            raise FileNotFoundError(2, "No such artifact", name)
+        with TemporaryDirectory(dir=file.parent) as scratch:
+            Path(self._files.download_artifacts(name, scratch)).replace(file)
+
+    def delete(self, name: str) -> None:
+        self._files.delete_artifacts(name)

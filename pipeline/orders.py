@@ -1,0 +1,64 @@
+"""The runs that a command asks for, and their form as the photo pipeline's parameters."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from os2e.data import storage
+from os2e.errors import UserError
+from os2e.pipeline.presets import laid_over, load_settings
+from os2e.records import Record
+from os2e.settings.layers import resolve, swept
+from os2e.settings.schema import Settings
+
+
+class Order(NamedTuple):
+    """One run: from `data`, or from `stage` onward of the run `rerun_of`."""
+
+    settings: Settings
+    preset: str
+    data: str = ""
+    rerun_of: str = ""
+    stage: str = ""
+    earlier: Settings | None = None
+    """The settings of `rerun_of`."""
+
+    def after(self, first: str) -> "Order":
+        """A sweep of reruns redoes its stage once, in the run `first`; the others go on from it."""
+        return self._replace(rerun_of=first, stage="") if self.rerun_of else self
+
+    def parameters(self) -> dict[str, str]:
+        return {
+            "data": self.data and storage.escaped(storage.absolute(self.data)),
+            "preset": self.preset,
+            "settings": as_parameter(self.settings),
+            "rerun_of": self.rerun_of,
+            "stage": self.stage,
+        }
+
+
+def new_orders(
+    data: str, preset: str, config: Path | None, assignments: Sequence[str]
+) -> list[Order]:
+    """One for each combination that the assignments sweep."""
+    return [Order(load_settings(preset, config, each), preset, data) for each in swept(assignments)]
+
+
+def rerun_orders(
+    run: str, stage: str, config: Path | None, assignments: Sequence[str]
+) -> list[Order]:
+    from os2e.components.earlier import Earlier
+
+    if not stage.strip("/"):
+        raise UserError("--stage needs a stage's name, such as fuse or finetune/scenes")
+    old = Earlier(run, stage)
+    rest = (old.plan.preset, "", old.plan.run_id, old.stage, resolve(old.settings))
+    return [Order(laid_over(old.settings, config, each), *rest) for each in swept(assignments)]
+
+
+def as_parameter(record: Record) -> str:
+    """JSON, without the "python3" and "{{$...}}" that KFP's runners rewrite in any argument."""
+    text = record.model_dump_json()
+    for trap, escape in (("python3", r"python\u0033"), ("$", r"\u0024"), ("{{", r"{\u007b")):
+        text = text.replace(trap, escape)
+    return text

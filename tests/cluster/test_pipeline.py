@@ -1,0 +1,157 @@
+"""From `os2e submit` to a model and labels, on S3 and on MLflow with PostgreSQL and sign-in."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import boto3
+import pyarrow.parquet as pq
+import pytest
+
+import os2e
+from os2e.components.jobs import load_plan, stage_runs_of
+from os2e.tracking.artifacts import Artifacts
+from os2e.tracking.models import find_bundle
+from os2e.tracking.pruning import prune
+from os2e.tracking.store import connect
+
+from kfp_api import kfp_api
+from runs import command, contents, run_components
+
+
+@pytest.fixture(scope="module")
+def cluster(services, tmp_path_factory):
+    """A stand-in for KFP that really runs what it is sent, and a laptop that is signed in."""
+    folder = tmp_path_factory.mktemp("cluster")
+    bare = dict(os.environ, PYTHONPATH=str(Path(__file__).parents[1]), OMP_NUM_THREADS="1")
+    secrets = {
+        name: {key: value for key, value in services.environment.items() if key.startswith(prefix)}
+        for name, prefix in (("os2e-mlflow", "MLFLOW_"), ("os2e-s3", "AWS_"))
+    }
+
+    def execute(run):
+        parameters = run.runtime_config.parameters
+        request = {"id": run.run_id, "spec": run.pipeline_spec, "parameters": parameters}
+        (folder / "run.json").write_text(json.dumps(request | {"secrets": secrets}))
+        backend = [
+            sys.executable,
+            Path(__file__).with_name("backend.py"),
+            folder / "run.json",
+            folder,
+        ]
+        with (folder / "log").open("a") as log:
+            failed = subprocess.call(backend, env=bare, stdout=log, stderr=log)
+        return "FAILED" if failed else "SUCCEEDED"
+
+    with kfp_api(execute=execute) as api, pytest.MonkeyPatch.context() as patch:
+        laptop = {"OS2E_HOME": str(folder / "laptop"), "MLFLOW_EXPERIMENT_NAME": "submitted"}
+        for name, value in (services.environment | laptop).items():
+            patch.setenv(name, value)
+
+        def send(*arguments, status=0):
+            options = ("--host", api.url, "--gpus", 0, "--retries", 0, "--wait", "--json")
+            try:
+                return json.loads(command(*arguments, *options, status=status).stdout or "null")
+            finally:
+                print((folder / "log").read_text()[-5000:])
+
+        bucket = boto3.Session().resource("s3").Bucket(services.bucket)
+        yield SimpleNamespace(send=send, api=api, folder=folder, bucket=bucket)
+
+
+@pytest.fixture(scope="module")
+def submitted(cluster, services, photos, small):
+    upload = ("--upload-to", f"s3://{services.bucket}/uploads")
+    return cluster.send("submit", photos, "--config", small, "--shards", 2, *upload)
+
+
+def test_a_sharded_run_on_uploaded_photos_gives_the_model_that_a_laptop_gives(
+    submitted, cluster, photos, small, tmp_path, monkeypatch
+):
+    assert "responses/objects/train/shard-2-of-2" in {s["name"] for s in submitted["stages"]}
+    assert submitted["kfp_run_id"] in submitted["mlflow_url"]
+    remote = os2e.load(submitted["run_id"]).predict(photos / "test")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    monkeypatch.setenv("OS2E_HOME", str(tmp_path))
+    local = run_components(photos, small)
+    assert submitted["metrics"] == pytest.approx(local.summary.metrics, abs=1e-3)
+    for there, here in zip(remote, os2e.load(local.bundle).predict(photos / "test"), strict=True):
+        assert there["scores"] == pytest.approx(here["scores"], abs=1e-3)
+
+
+def test_kfp_gets_the_metrics_and_the_report(submitted, cluster):
+    finish = next((cluster.folder / "kfp").glob("*/finish"))
+    (shown,) = json.loads((finish / "executor_output.json").read_bytes())["artifacts"]["metrics"][
+        "artifacts"
+    ]
+    assert shown["metadata"] == submitted["metrics"]
+    assert "Mean accuracy" in (finish / "report").read_text()
+
+
+def test_most_pods_never_fetch_the_photos(submitted, cluster):
+    sizes = [pack.stat().st_size for pack in cluster.folder.glob("pod-*/home/cache/*/pixels.bin")]
+    assert sizes.count(0) > len(sizes) / 2
+
+
+def test_a_sweep_of_reruns_redoes_its_stage_once(submitted, cluster):
+    sweep = ("--stage", "fuse", "--set", "package.keep_known=[0.5, 0.8]")
+    first, second = cluster.send("rerun", submitted["run_id"], *sweep)["sweep"]
+    redone = [{s["name"] for s in run["stages"] if not s["reused"]} for run in (first, second)]
+    assert redone == [
+        {"fuse", "package", "evaluate", "publish"},
+        {"package", "evaluate", "publish"},
+    ]
+
+
+def test_a_failed_task_names_its_cause_and_closes_the_run(submitted, cluster):
+    diverging = ("--stage", "finetune", "--set", "streams.objects.learning_rate=1e30")
+    cluster.send("rerun", submitted["run_id"], *diverging, status=1)
+    assert "os2e: training diverged" in (cluster.folder / "log").read_text()
+    assert json.loads(command("runs", "--json").stdout)[0]["status"] == "FAILED"
+    assert not any(connect().search(connect().stages_experiment, "status = 'SCHEDULED'"))
+
+
+def test_an_archive_in_s3_is_labelled_into_parquet(submitted, cluster, services, photos):
+    files = contents(photos / "test") | {Path("cut.jpg"): b"\xff\xd8\xff"}
+    for path, content in files.items():
+        cluster.bucket.put_object(Key=f"archive/{path}", Body=content)
+    archive, output = (f"s3://{services.bucket}/{name}" for name in ("archive", "labels"))
+    cluster.send("predict", submitted["run_id"], archive, "--output", output, "--shards", 2)
+
+    written = {
+        o.key: o.get()["Body"].read() for o in cluster.bucket.objects.filter(Prefix="labels/")
+    }
+    assert "labels/_SUCCESS" in written
+    parts = [pq.read_table(io.BytesIO(body)) for key, body in written.items() if ".parquet" in key]
+    found = {row["path"]: (row["closest"], row["error"]) for p in parts for row in p.to_pylist()}
+    expected = os2e.load(submitted["run_id"]).predict(archive)
+    assert found == {a["path"]: (a.get("closest"), a.get("error")) for a in expected}
+    assert len(found) == len(files)
+
+
+def test_no_secret_reaches_a_parameter_a_log_or_mlflow(submitted, cluster, services):
+    store = connect()
+    experiments = (store.runs_experiment, store.stages_experiment)
+    runs = [run.to_dictionary() for each in experiments for run in store.search(each, "")]
+    stored = [o.get()["Body"].read().decode("latin-1") for o in cluster.bucket.objects.all()]
+    logs = [(cluster.folder / "log").read_text(), services.mlflow.log()]
+    everything = "".join([repr(runs), repr(submitted), *cluster.api.requests, *logs, *stored])
+    assert services.environment["MLFLOW_TRACKING_URI"] in everything
+    assert [secret for secret in services.secrets if secret in everything] == []
+
+
+def test_prune_frees_s3_and_leaves_the_kept_run_whole(submitted, cluster, tmp_path, monkeypatch):
+    store = connect()
+    store.client.set_tag(submitted["run_id"], "keep", "yes")
+    pruned = prune(store, stage_runs_of, keep=0, dry_run=False)
+    jobs = load_plan(submitted["run_id"]).jobs
+    assert set(pruned.stage_runs) >= {job.run_id for job in jobs if job.shard.total > 1}
+    keys = " ".join(o.key for o in cluster.bucket.objects.all())
+    assert [run_id for run_id in pruned.runs + pruned.stage_runs if run_id in keys] == []
+    assert all(Artifacts(store, job.run_id).is_intact() for job in jobs if job.shard.total == 1)
+    monkeypatch.setenv("OS2E_HOME", str(tmp_path))
+    assert (find_bundle(submitted["run_id"]) / "bundle.json").is_file()
