@@ -24,7 +24,7 @@ else
 endif
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 # Against real S3, PostgreSQL, MLflow and Kubernetes API servers on loopback. Needs micromamba.
 test-cluster: $(SERVERS)/installed

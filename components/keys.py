@@ -46,6 +46,7 @@ def code_digest(stage: str) -> str:
     return digest([files, _library_versions()])
 
 
+@cache
 def _source_of(module: str) -> Path | None:
     root, *names = module.split(".")
     if root != "os2e" or not names:

@@ -24,6 +24,12 @@ from samples import encoded, picture
 AFTER_FUSE = {"fuse", "package", "evaluate", "publish"}
 
 
+@pytest.fixture(scope="module")
+def trained(photos, config):
+    """Not the other modules' run: a later run would take up the results of these reruns."""
+    return run_components(photos, config, "seed=7")
+
+
 @pytest.mark.parametrize("stage", STAGES)
 def test_any_stage_is_redone_and_nothing_before_it(trained, stage):
     rerun, order = plan_rerun(trained, stage), list(STAGES)

@@ -26,7 +26,7 @@ class _Sealed(NamedTuple):
 
 class Artifacts:
     def __init__(self, store: Store, run_id: str) -> None:
-        uri = store.client.get_run(run_id).info.artifact_uri
+        uri = store.artifact_uri(run_id)
         parts = urlsplit(uri)
         self.remote: Remote | None = None
         if parts.scheme in ("", "file"):

@@ -71,7 +71,7 @@ def register(store: Store, run_id: str, name: str) -> str:
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    source = f"{store.client.get_run(run_id).info.artifact_uri}/{MODEL}"
+    source = f"{store.artifact_uri(run_id)}/{MODEL}"
     return f"models:/{name}/{store.client.create_model_version(name, source, run_id).version}"
 
 

@@ -42,6 +42,7 @@ class Store:
         self.folder, self.cache = folder, folder / "cache"
         self.uri = server or f"sqlite:///{quote(str(folder / 'mlflow.db'))}"
         self.is_own = server is None
+        self._artifact_uris: dict[str, str] = {}
         self.is_served = self.uri.startswith(("http://", "https://"))
         if self.is_served:
             despite_outages(partial(check_reachable, self.uri))
@@ -77,6 +78,11 @@ class Store:
             self.client.update_run(run_id, status)
         else:
             self.client.set_terminated(run_id, status)
+
+    def artifact_uri(self, run_id: str) -> str:
+        if run_id not in self._artifact_uris:
+            self._artifact_uris[run_id] = self.client.get_run(run_id).info.artifact_uri
+        return self._artifact_uris[run_id]
 
     def status(self, run_id: str) -> str:
         return str(self.client.get_run(run_id).info.status)
