@@ -23,6 +23,8 @@ from os2e.tracking import runs
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import connect
 
+_CAPTION_CHARS = 60
+
 
 @component
 def plan(
@@ -60,14 +62,12 @@ def plan_run(
     materials = find_materials(data, settings, earlier)
 
     store, tree = connect(), settings.model_dump(mode="json")
-    params = {"data": storage.printable(storage.unescaped(data)), "preset": preset}
-    name = f"{Path(params['data']).name.removesuffix(uploads.SUFFIX)} {preset}"
-    if earlier:
-        params |= {"rerun_of": earlier.plan.run_id, "rerun_stage": earlier.stage}
-        name = f"{name}, rerun {earlier.stage}".strip()
-    for key, value in flattened(tree):
-        params[key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    run_id = runs.open_run(store, name, params)
+    location, params = storage.printable(storage.unescaped(data)), _as_params(settings)
+    name = f"{Path(location).name.removesuffix(uploads.SUFFIX)} {preset}"
+    caption = _caption(params, base) or (earlier and f"{earlier.stage} again".strip())
+    tags = {"rerun_of": earlier.plan.run_id, "rerun_stage": earlier.stage} if earlier else {}
+    params = {"data": location, "preset": preset, **params}
+    run_id = runs.open_run(store, f"{name}: {caption}" if caption else name, params, tags)
     try:
         artifacts = Artifacts(store, run_id)
         artifacts.put(SETTINGS, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode())
@@ -83,6 +83,21 @@ def plan_run(
             runs.stop_run(store, run_id, ending(error))
         raise
     return run_id
+
+
+def _as_params(settings: Settings) -> dict[str, str]:
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in flattened(settings.model_dump(mode="json"))
+    }
+
+
+def _caption(params: dict[str, str], base: Tree) -> str:
+    """How a run differs from its preset, or from the run that it redoes, if that is brief."""
+    before = _as_params(resolve(base))
+    changes = (f"{key}={value}" for key, value in params.items() if value != before.get(key))
+    caption = ", ".join(change.removeprefix("streams.") for change in changes)
+    return caption if len(caption) <= _CAPTION_CHARS else ""
 
 
 def _preset(name: str, presets: str) -> Tree:

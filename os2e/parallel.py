@@ -15,11 +15,14 @@ THREADS = min(os.cpu_count() or 1, 16)
 
 def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `map`, keeping a few results ready. Pays where `work` releases the GIL."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        waiting: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(THREADS)
+    waiting: deque[Future[R]] = deque()
+    try:
         for item in items:
             waiting.append(pool.submit(work, item))
             if len(waiting) > 2 * THREADS:
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+    finally:  # Ctrl-C must not wait for a thread that is waiting for a server
+        pool.shutdown(wait=False, cancel_futures=True)

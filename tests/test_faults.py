@@ -12,6 +12,8 @@ import pytest
 import torch
 
 import os2e
+from os2e.components import responses
+from os2e.data.pack import Pack
 from os2e.errors import UserError
 from os2e.inference.engine import Engine
 from os2e.tracking.models import find_bundle
@@ -23,6 +25,7 @@ from runs import (
     carried_out,
     command,
     contents,
+    only_plan,
     open_runs,
     plan_rerun,
     run_components,
@@ -131,6 +134,27 @@ def test_a_diverged_loss_ends_the_run_with_its_message(trained, photos, config):
     )
     assert "diverged" in done.stderr.splitlines()[-1]
     assert open_runs() <= before
+
+
+def test_a_task_that_kfp_retries_skips_its_finished_jobs_and_reopens_the_run(
+    photos, small, own_home, monkeypatch
+):
+    run, done, work = only_plan(photos, small), [], responses.work
+
+    def fail_once_on_the_test_photos(job):
+        done.append(len(Pack(job.input("photos"))))
+        if done == [64, 16]:
+            raise RuntimeError("the node went away")
+        work(job)
+
+    monkeypatch.setattr(responses, "work", fail_once_on_the_test_photos)
+    with pytest.raises(RuntimeError, match="went away"):
+        carried_out(run)
+    assert connect().status(run.plan.run_id) == "FAILED"
+    responses.responses.python_func(f"{run.plan.run_id} responses/objects")
+    assert connect().status(run.plan.run_id) == "RUNNING"
+    assert carried_out(run).summary.photos["test"] == 16
+    assert done == [64, 16, 16]
 
 
 def test_two_runs_at_once_on_a_fresh_home_are_both_right(photos, small, tmp_path, monkeypatch):

@@ -103,9 +103,9 @@ def test_a_sweep_redoes_its_stage_once_and_shares_the_rest(trained):
         for run in runs
     ]
     assert [len(names) for names in tuned] == [3, 1]
+    assert next(all_runs(connect())).name == "events quick: objects.alpha=0.8"
     found = json.loads(command("compare", *(run["run_id"] for run in runs), "--json").stdout)
-    assert found["settings"]["streams.objects.alpha"] == ["0.7", "0.8"]
-    assert "seed" not in found["settings"]
+    assert found["settings"] == {"streams.objects.alpha": ["0.7", "0.8"]}
     assert found["differences"][0]["same_test_set"]
 
 

@@ -86,7 +86,7 @@ def prune(
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Free the artifacts that no finished run or registered model needs."""
+    """Free the disk of what no kept run or registered model needs."""
     from os2e.components.jobs import stage_runs_of
     from os2e.tracking import pruning
     from os2e.tracking.store import connect

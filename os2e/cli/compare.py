@@ -14,6 +14,7 @@ _METRICS = {
     "top5_accuracy": "top-5",
     "val_mean_accuracy": "mean accuracy, validation",
 }
+_MEMBER = "member_accuracy/"
 _SHOWN_CHARS = 40
 
 
@@ -21,7 +22,7 @@ def compare(
     runs: Annotated[list[str], Argument(help="Two or more; each is measured against the first.")],
     as_json: options.Json = False,
 ) -> None:
-    """Show the settings in which runs differ, and whether their metrics really do."""
+    """Show how runs differ in their settings and their metrics."""
     if len(runs) < 2:
         raise UserError("name at least two runs to compare; see: os2e runs")
     (print_json if as_json else print_comparison)(compared(runs))
@@ -35,10 +36,11 @@ def compared(names: list[str]) -> dict[str, Any]:
     store = connect(create=False)
     runs = [find_run(store, name) for name in names]
     first, *others = (Answers.load(run_artifact(store, r.run_id, TEST_SCORES)) for r in runs)
-    settings = {key: [run.params.get(key) for run in runs] for r in runs for key in r.params}
+    keys = sorted({key for run in runs for key in run.params})
+    settings = {key: [run.params.get(key) for run in runs] for key in keys}
     return {
         "runs": [{"run_id": run.run_id, "name": run.name, "metrics": run.metrics} for run in runs],
-        "settings": {key: each for key, each in sorted(settings.items()) if len(set(each)) > 1},
+        "settings": {key: each for key, each in settings.items() if len(set(each)) > 1},
         "differences": [
             {"run_id": run.run_id, **difference(first, answers).model_dump()}
             for run, answers in zip(runs[1:], others, strict=True)
@@ -53,6 +55,10 @@ def print_comparison(found: dict[str, Any]) -> None:
         rows.append([f"{title}, %", *(percent(run["metrics"].get(metric)) for run in runs)])
         if any(changes := [other["changes"].get(metric) for other in differences]):
             rows.append(["  less the first (95% interval)", "", *map(_change, changes)])
+    members = sorted({key for run in runs for key in run["metrics"] if key.startswith(_MEMBER)})
+    for key in members:
+        if len(set(values := [run["metrics"].get(key) for run in runs])) > 1:
+            rows.append([f"{key.removeprefix(_MEMBER)} alone, %", *map(percent, values)])
     print_table(["run", *(run["run_id"][:8] for run in runs)], rows)
     for other in differences:
         if not other["same_test_set"]:

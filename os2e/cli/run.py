@@ -47,7 +47,7 @@ def rerun(
     destination: Destination,
     pods: Pods,
 ) -> None:
-    """Make a new run that redoes one stage and what follows, here or with --host."""
+    """Redo one stage of a run and what follows, as a new run."""
     from os2e.pipeline.orders import rerun_orders
 
     if destination.host and register:

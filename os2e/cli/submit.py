@@ -24,7 +24,7 @@ def compile_(
     *,
     pods: Pods,
 ) -> None:
-    """Write the pipeline as YAML, to upload in KFP's UI or to use as a step of your own."""
+    """Write the pipeline as YAML, for KFP's UI or your own pipeline."""
     from os2e.pipeline.photos import photo_pipeline
     from os2e.pipeline.submission import compile_pipeline
 

@@ -25,9 +25,9 @@ class RunSummary(NamedTuple):
     metrics: dict[str, float]
 
 
-def open_run(store: Store, name: str, params: Mapping[str, str]) -> str:
+def open_run(store: Store, name: str, params: Mapping[str, str], tags: Mapping[str, str]) -> str:
     stop_orphans(store)
-    tags = {_FORMAT: _FORMAT_VERSION, OWNER: this_owner(store)}
+    tags = {**tags, _FORMAT: _FORMAT_VERSION, OWNER: this_owner(store)}
     run = store.client.create_run(store.runs_experiment, tags=tags, run_name=name)
     store.log_params(run.info.run_id, params)
     return str(run.info.run_id)

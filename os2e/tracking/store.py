@@ -1,5 +1,6 @@
 """The connection to MLflow: the user's server, or SQLite and a folder in the os2e home."""
 
+import json
 import logging
 import os
 import sqlite3
@@ -21,6 +22,10 @@ from os2e.home import home
 from os2e.outages import despite_outages
 from os2e.tracking.client import PatientClient, check_reachable, without_sign_in
 
+VIEW = "os2e"
+"""A saved view of the runs' table. MLflow's own shows no metric."""
+_COLUMNS = ["metrics.`mean_accuracy`", "metrics.`map`", "metrics.`val_mean_accuracy`"]
+_VIEW_TAG = {f"mlflow.sharedViewState.{VIEW}": json.dumps({"selectedColumns": _COLUMNS})}
 _MAX_PARAM_CHARS = 5000
 # MLflow stores absolute paths in these.
 _PATH_COLUMNS = (
@@ -53,8 +58,8 @@ class Store:
                 self.client: Any = MlflowClient(self.uri, self.uri)
                 if self.is_served:
                     self.client = PatientClient(self.client, self.uri)
-                self.runs_experiment = self._experiment(experiment)
-                self.stages_experiment = self._experiment(f"{experiment} stages")
+                self.runs_experiment = self._experiment(experiment, _VIEW_TAG)
+                self.stages_experiment = self._experiment(f"{experiment} stages", {})
             except MlflowException as error:
                 raise UserError(
                     f"cannot use MLflow at {without_sign_in(self.uri)} ({error.error_code}); "
@@ -93,17 +98,17 @@ class Store:
         """Runs, newest first."""
         return paged(partial(self.client.search_runs, [experiment], query, view, max_results=200))
 
-    def _experiment(self, name: str) -> str:
+    def _experiment(self, name: str, tags: dict[str, str]) -> str:
         found = self.client.get_experiment_by_name(name)
         if found is None:
             location = (self.folder / "artifacts").as_uri() if self.is_own else None
-            tags = {"mlflow.experimentKind": "custom_model_development"}
+            tags = {"mlflow.experimentKind": "custom_model_development", **tags}
             try:
                 return str(self.client.create_experiment(name, location, tags))
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise
-                return self._experiment(name)  # another machine was first
+                return self._experiment(name, tags)  # another machine was first
         if found.lifecycle_stage == "deleted":
             raise UserError(
                 f'the MLflow experiment "{name}" is deleted; restore it, or name another in '

@@ -3,17 +3,22 @@
 import os
 import sys
 from typing import NoReturn
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from os2e.tracking.client import without_sign_in
 from os2e.tracking.owners import OWNER
-from os2e.tracking.store import Store
+from os2e.tracking.store import VIEW, Store
 
 
 def runs_page(store: Store, server: str, *, owner: str | None = None) -> str:
     """With `owner`, only the runs of that KFP run are listed."""
-    page = f"{without_sign_in(server).rstrip('/')}/#/experiments/{store.runs_experiment}/runs"
-    return f"{page}?searchFilter={quote(f'tags.`{OWNER}` = {owner!r}')}" if owner else page
+    shown = (
+        {"searchFilter": f"tags.`{OWNER}` = '{owner}'"} if owner else {"viewStateShareKey": VIEW}
+    )
+    query = urlencode({"workflowType": "machine_learning", **shown}, quote_via=quote)
+    return (
+        f"{without_sign_in(server).rstrip('/')}/#/experiments/{store.runs_experiment}/runs?{query}"
+    )
 
 
 def become_server(store: Store, port: int) -> NoReturn:
