@@ -41,8 +41,9 @@ def sets(assignments):
 
 
 def is_running(stage):
+    """MLflow creates every run as RUNNING; one that has really started has its parameters."""
     query = f"attributes.status = 'RUNNING' and tags.`os2e.stage` = '{stage}'"
-    return any(connect().search(connect().stages_experiment, query))
+    return any(run.data.params for run in connect().search(connect().stages_experiment, query))
 
 
 def group_is_gone(process):
