@@ -106,7 +106,6 @@ class Cluster(Record):
         kubernetes.use_field_path_as_env(task, KFP_RUN_ID, "metadata.labels['pipeline/runid']")
         kubernetes.add_pod_label(task, "app.kubernetes.io/part-of", "os2e")
         kubernetes.add_pod_label(task, "app.kubernetes.io/component", "task")
-        kubernetes.set_security_context(task, run_as_non_root=True)
         if self.pull_secret:
             kubernetes.set_image_pull_secrets(task, [self.pull_secret])
 
