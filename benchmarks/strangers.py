@@ -1,8 +1,9 @@
-"""How well "none of these" turns away events that were left out of training.
+"""How well "none of these" turns away events left out of training, and unrelated pictures.
 
-    python benchmarks/strangers.py DATA [options of `os2e run`]
+    python benchmarks/strangers.py DATA UNRELATED [options of `os2e run`]
 
 DATA holds train/CLASS and test/CLASS. Every fourth class, in sorted order, is left out.
+UNRELATED is a folder of pictures that show no event.
 """
 
 import os
@@ -19,11 +20,14 @@ from os2e.data.decoding import decode
 from accuracy import os2e_run
 
 
-def main(data: Path, options: list[str]) -> None:
+def main(data: Path, unrelated: Path, options: list[str]) -> None:
     events = sorted(folder.name for folder in (data / "train").iterdir())
     known = set(events) - set(events[3::4])
     files = sorted(data.glob("test/*/*"))
-    is_known = np.array([file.parent.name in known for file in files])
+    kinds = ["known" if file.parent.name in known else "left-out events" for file in files]
+    files += sorted(path for path in unrelated.rglob("*") if path.is_file())
+    kinds = np.array(kinds + ["unrelated"] * (len(files) - len(kinds)))
+    is_known = kinds == "known"
 
     with TemporaryDirectory() as scratch:
         for folder in data.resolve().glob("*/*"):
@@ -43,18 +47,20 @@ def main(data: Path, options: list[str]) -> None:
             plain += list(manifest.fusion.probabilities(scores).max(axis=1))
 
     kept = np.mean(np.array(ours)[is_known] >= manifest.rejection.threshold)
-    print(f"{is_known.sum()} photos of {len(known)} known events, {(~is_known).sum()} of others")
-    print(
-        f"The fitted threshold keeps {kept:.1%} of the known; the plain one is set to do the same."
-    )
-    for name, values in (("os2e", np.array(ours)), ("top probability", np.array(plain))):
-        plain_threshold = np.quantile(values[is_known], 1 - kept)
-        threshold = manifest.rejection.threshold if name == "os2e" else plain_threshold
-        turned_away = np.mean(values[~is_known] < threshold)
-        print(
-            f"{name:16} AUROC {roc_auc_score(is_known, values):.3f}, turns away {turned_away:.1%}"
-        )
+    print(f"{is_known.sum()} photos of {len(known)} known events.")
+    print(f"The fitted threshold keeps {kept:.1%} of them; the plain one is set to do the same.")
+    methods = {
+        "os2e": (np.array(ours), manifest.rejection.threshold),
+        "top probability": (np.array(plain), np.quantile(np.array(plain)[is_known], 1 - kept)),
+    }
+    for kind in ("left-out events", "unrelated"):
+        print(f"{(kinds == kind).sum()} photos, {kind}:")
+        both = is_known | (kinds == kind)
+        for name, (values, threshold) in methods.items():
+            area = roc_auc_score(is_known[both], values[both])
+            away = np.mean(values[kinds == kind] < threshold)
+            print(f"  {name:16} AUROC {area:.3f}, turns away {away:.1%}")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])

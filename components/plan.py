@@ -21,7 +21,7 @@ from os2e.settings.layers import Tree, flattened, parse, resolve
 from os2e.settings.schema import Settings
 from os2e.tracking import runs
 from os2e.tracking.artifacts import Artifacts
-from os2e.tracking.store import connect
+from os2e.tracking.store import connect, has_store
 
 _CAPTION_CHARS = 60
 
@@ -59,6 +59,8 @@ def plan_run(
     settings = resolve(base, parse(overrides, "settings"))
     if not earlier:
         check_home_outside(storage.unescaped(data))
+    if has_store():  # before any long download
+        connect().check_artifact_store()
     materials = find_materials(data, settings, earlier)
 
     store, tree = connect(), settings.model_dump(mode="json")

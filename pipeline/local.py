@@ -1,6 +1,7 @@
 """Run the DAG on this machine with `kfp.local`, doing its tasks' work in this process."""
 
 import json
+import multiprocessing
 import os
 import shlex
 import signal
@@ -101,6 +102,7 @@ def _hosting(scratch: Path) -> Iterator[Listener]:
     warnings.filterwarnings("ignore", module=r"kfp\.local")
     handlers = {stop: signal.signal(stop, signal.default_int_handler) for stop in _STOPS}
     # KFP pastes the interpreter's path into a shell script as it is, spaces and all.
+    multiprocessing.set_executable(sys.executable)  # DDP's ranks need it unquoted
     python, sys.executable = sys.executable, shlex.quote(sys.executable)
     address = os.environ[HOST_SOCKET] = str(scratch / "host")
     try:

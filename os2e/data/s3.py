@@ -107,7 +107,8 @@ def _ask_once(location: str, request: Callable[[Any, str, str], T]) -> T:
 
 
 def _endpoint() -> str | None:
-    return os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("MLFLOW_S3_ENDPOINT_URL")
+    variables = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "MLFLOW_S3_ENDPOINT_URL")
+    return next(filter(None, map(os.environ.get, variables)), None)
 
 
 @cache

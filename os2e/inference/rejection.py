@@ -29,8 +29,12 @@ def event_prototypes(features: FloatArray, labels: IntArray) -> FloatArray:
 
 
 def affinity(features: FloatArray, prototypes: FloatArray) -> FloatArray:
-    """The cosine between photos and events' prototypes: (photos, events)."""
-    return unit_rows(features) @ unit_rows(prototypes).T
+    """The cosine between photos and events' prototypes, seen from their mean: (photos, events).
+
+    From the origin, any nondescript picture would lie close to them all.
+    """
+    centre = prototypes.mean(axis=0)
+    return unit_rows(features - centre) @ unit_rows(prototypes - centre).T
 
 
 def fit_rejection(

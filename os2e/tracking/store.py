@@ -17,6 +17,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, ViewType
 from mlflow.exceptions import MlflowException
 
+from os2e.data import s3
 from os2e.errors import UserError
 from os2e.home import home
 from os2e.outages import despite_outages
@@ -83,6 +84,11 @@ class Store:
             self.client.update_run(run_id, status)
         else:
             self.client.set_terminated(run_id, status)
+
+    def check_artifact_store(self) -> None:
+        location = self.client.get_experiment(self.stages_experiment).artifact_location
+        if location.startswith(s3.S3):
+            s3.etag(location)
 
     def artifact_uri(self, run_id: str) -> str:
         if run_id not in self._artifact_uris:

@@ -107,9 +107,9 @@ def test_a_sweep_of_reruns_redoes_its_stage_once(submitted, cluster):
     ]
 
 
-def test_a_failed_task_names_its_cause_and_closes_the_run(submitted, cluster):
+def test_a_task_that_fails_under_ddp_names_its_cause_and_closes_the_run(submitted, cluster):
     diverging = ("--stage", "finetune", "--set", "streams.objects.learning_rate=1e30")
-    cluster.send("rerun", submitted["run_id"], *diverging, status=1)
+    cluster.send("rerun", submitted["run_id"], *diverging, "--gpus", "finetune=2", status=1)
     assert "os2e: training diverged" in (cluster.folder / "log").read_text()
     assert json.loads(command("runs", "--json").stdout)[0]["status"] == "FAILED"
     assert not any(connect().search(connect().stages_experiment, "status = 'SCHEDULED'"))
