@@ -101,8 +101,9 @@ def _hosting(scratch: Path) -> Iterator[Listener]:
     # KFP warns of the image's name, and of settings that only a cluster uses.
     warnings.filterwarnings("ignore", module=r"kfp\.local")
     handlers = {stop: signal.signal(stop, signal.default_int_handler) for stop in _STOPS}
-    # KFP pastes the interpreter's path into a shell script as it is, spaces and all.
-    multiprocessing.set_executable(sys.executable)  # DDP's ranks need it unquoted
+    # KFP pastes the interpreter's path into a shell script as it is, spaces and all. DDP's ranks
+    # need it unquoted.
+    multiprocessing.set_executable(sys.executable)
     python, sys.executable = sys.executable, shlex.quote(sys.executable)
     address = os.environ[HOST_SOCKET] = str(scratch / "host")
     try:

@@ -56,8 +56,10 @@ def predict(
         from os2e.data.storage import absolute
         from os2e.inference.archive import Request
 
-        where = {"paths": [*map(absolute, paths)], "output": absolute(output)}
-        request = Request.model_validate({"model": model, "options": asked, **where})
+        request = Request(
+            model=model, paths=[*map(absolute, paths)], output=absolute(output), options=asked
+        )
+        request.check()
         if destination.host:
             send_labelling(request, destination, pods, as_json)
         else:

@@ -1,21 +1,18 @@
 """`os2e compile` and `os2e submit`, and the cluster's side of `rerun` and `predict`."""
 
-import os
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from os2e.cli import options
 from os2e.cli.cluster_options import Destination, Pods, grouped
-from os2e.cli.output import print_json, say, tell
+from os2e.cli.output import say, tell
 from os2e.errors import UserError
 
 if TYPE_CHECKING:
     from os2e.inference.archive import Request
     from os2e.pipeline.orders import Order
-    from os2e.tracking.store import Store
 
 
 @grouped
@@ -57,10 +54,11 @@ def submit(
 
 def send_orders(orders: list["Order"], destination: Destination, pods: Pods, as_json: bool) -> None:
     from os2e.cli.bars import Bars
+    from os2e.cli.sender import Sender
     from os2e.pipeline.photos import photo_pipeline, sweep_pipeline
     from os2e.pipeline.staging import Staging
 
-    first, sender = orders[0], _Sender(destination, pods, as_json)
+    first, sender = orders[0], Sender(destination, pods, as_json)
     if first.rerun_of and not sender.store:
         raise UserError(
             "a cluster cannot see this machine's runs; set MLFLOW_TRACKING_URI to its own"
@@ -83,8 +81,8 @@ def send_orders(orders: list["Order"], destination: Destination, pods: Pods, as_
 
 
 def send_labelling(request: "Request", destination: Destination, pods: Pods, as_json: bool) -> None:
+    from os2e.cli.sender import Sender
     from os2e.data.storage import in_s3
-    from os2e.inference.archive import Archive
     from os2e.pipeline.labels import label_pipeline
     from os2e.pipeline.orders import as_parameter
     from os2e.tracking.models import run_of
@@ -92,8 +90,7 @@ def send_labelling(request: "Request", destination: Destination, pods: Pods, as_
     for location in (*request.paths, request.output):
         if not in_s3(location):
             raise UserError(f"the cluster cannot reach {location}; give an s3:// location")
-    Archive(request)
-    sender = _Sender(destination, pods, as_json)
+    sender = Sender(destination, pods, as_json)
     if not sender.store or Path(request.model).is_dir():
         raise UserError(
             "the model must be in the cluster's MLflow; set MLFLOW_TRACKING_URI to that"
@@ -103,68 +100,3 @@ def send_labelling(request: "Request", destination: Destination, pods: Pods, as_
     sender.send(label_pipeline(sender.cluster), "predict", {"request": parameter})
     sender.show("output", request.output, "Labels:")
     sender.conclude(tracked=False)
-
-
-class _Sender:
-    """Checks the options, MLflow and KFP; then sends one pipeline, and tells what became of it."""
-
-    def __init__(self, destination: Destination, pods: Pods, as_json: bool) -> None:
-        from os2e.pipeline.submission import Backend, kfp_cron
-        from os2e.tracking.store import connect
-
-        if destination.schedule and destination.wait:
-            raise UserError("a recurring run has no end to --wait for")
-        self._destination, self._as_json = destination, as_json
-        self._shown: dict[str, Any] = {}
-        self._cron = kfp_cron(destination.schedule) if destination.schedule else None
-        self.cluster = pods.cluster()
-        served = os.environ.get("MLFLOW_TRACKING_URI", "").startswith(("http://", "https://"))
-        self.store: Store | None = connect() if served else None
-        self._backend = Backend(
-            str(destination.host),
-            namespace=destination.namespace,
-            experiment=destination.experiment,
-            token=destination.token,
-            cookies=destination.cookies,
-        )
-        if not pods.image:
-            tell(f"No --image was given, so the nodes must already hold {self.cluster.image}.")
-        if not pods.gpus:
-            tell("Pods that run a network will wait for a GPU. On a cluster with none: --gpus 0")
-
-    def send(self, pipeline: Any, name: str, arguments: dict[str, str]) -> None:
-        account = self._destination.service_account
-        sent = self._backend.start(
-            pipeline, name, arguments, service_account=account, cron=self._cron
-        )
-        self._id = self._shown["kfp_run_id"] = sent.id
-        self.show("kfp_url", sent.url, "KFP:")
-
-    def show(self, key: str, value: str, title: str) -> None:
-        self._shown[key] = value
-        (tell if self._as_json else say)(f"{title:<7} {value}")
-
-    def conclude(self, *, tracked: bool) -> None:
-        """`tracked` says that the pipeline makes MLflow runs."""
-        from os2e.cli.outcome import outcome_as_json, print_outcome
-        from os2e.tracking.runs import stop_owned
-        from os2e.tracking.ui import runs_page
-
-        store = self.store if tracked else None
-        if store:
-            page = runs_page(store, store.uri, owner=None if self._cron else self._id)
-            self.show("mlflow_url", page, "MLflow:")
-        elif tracked:
-            tell("For the link to MLflow, set MLFLOW_TRACKING_URI to the cluster's.")
-        state = None
-        for state in self._backend.states(self._id) if self._destination.wait else ():
-            tell(state.lower())
-        # A pod that was killed outright could not close its run.
-        run_ids = stop_owned(store, self._id) if store and state else []
-        if state not in (None, "SUCCEEDED"):
-            tell(f"os2e: the run ended as {state}; the cause is in its log in KFP")
-            sys.exit(1)
-        if self._as_json:
-            print_json(self._shown | (outcome_as_json(run_ids) if run_ids else {}))
-        elif run_ids:
-            print_outcome(run_ids)

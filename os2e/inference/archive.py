@@ -49,13 +49,15 @@ class Request(Record):
     """Keywords of `Recogniser.predict`."""
     part_size: int = _MEAN_PART_SIZE
 
+    def check(self) -> None:
+        if any(f"{self.output}/".startswith(f"{path}/") for path in self.paths):
+            raise UserError(f"{self.output} lies among the photos; choose another folder")
+
 
 class Archive:
     def __init__(self, request: Request) -> None:
+        request.check()
         self._request = request
-        for path in request.paths:
-            if f"{request.output}/".startswith(f"{path}/"):
-                raise UserError(f"{request.output} lies among the photos; choose another folder")
 
     def plan(self, bundle: Path, shards: int) -> list[int]:
         """Deal the missing parts out to the shards, and return the shards that got any."""

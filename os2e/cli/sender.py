@@ -1,0 +1,72 @@
+"""Send one pipeline to a cluster, and tell what became of it."""
+
+import os
+import sys
+from typing import Any
+
+from os2e.cli.cluster_options import Destination, Pods
+from os2e.cli.outcome import outcome_as_json, print_outcome
+from os2e.cli.output import print_json, say, tell
+from os2e.errors import UserError
+from os2e.pipeline.submission import Backend, kfp_cron
+from os2e.tracking.runs import stop_owned
+from os2e.tracking.store import Store, connect
+from os2e.tracking.ui import runs_page
+
+
+class Sender:
+    """Making one checks the options, MLflow and KFP."""
+
+    def __init__(self, destination: Destination, pods: Pods, as_json: bool) -> None:
+        if destination.schedule and destination.wait:
+            raise UserError("a recurring run has no end to --wait for")
+        self._destination, self._as_json = destination, as_json
+        self._shown: dict[str, Any] = {}
+        self._cron = kfp_cron(destination.schedule) if destination.schedule else None
+        self.cluster = pods.cluster()
+        served = os.environ.get("MLFLOW_TRACKING_URI", "").startswith(("http://", "https://"))
+        self.store: Store | None = connect() if served else None
+        self._backend = Backend(
+            str(destination.host),
+            namespace=destination.namespace,
+            experiment=destination.experiment,
+            token=destination.token,
+            cookies=destination.cookies,
+        )
+        if not pods.image:
+            tell(f"No --image was given, so the nodes must already hold {self.cluster.image}.")
+        if not pods.gpus:
+            tell("Pods that run a network will wait for a GPU. On a cluster with none: --gpus 0")
+
+    def send(self, pipeline: Any, name: str, arguments: dict[str, str]) -> None:
+        account = self._destination.service_account
+        sent = self._backend.start(
+            pipeline, name, arguments, service_account=account, cron=self._cron
+        )
+        self._id = self._shown["kfp_run_id"] = sent.id
+        self.show("kfp_url", sent.url, "KFP:")
+
+    def show(self, key: str, value: str, title: str) -> None:
+        self._shown[key] = value
+        (tell if self._as_json else say)(f"{title:<7} {value}")
+
+    def conclude(self, *, tracked: bool) -> None:
+        """`tracked` says that the pipeline makes MLflow runs."""
+        store = self.store if tracked else None
+        if store:
+            page = runs_page(store, store.uri, owner=None if self._cron else self._id)
+            self.show("mlflow_url", page, "MLflow:")
+        elif tracked:
+            tell("For the link to MLflow, set MLFLOW_TRACKING_URI to the cluster's.")
+        state = None
+        for state in self._backend.states(self._id) if self._destination.wait else ():
+            tell(state.lower())
+        # A pod that was killed outright could not close its run.
+        run_ids = stop_owned(store, self._id) if store and state else []
+        if state not in (None, "SUCCEEDED"):
+            tell(f"os2e: the run ended as {state}; the cause is in its log in KFP")
+            sys.exit(1)
+        if self._as_json:
+            print_json(self._shown | (outcome_as_json(run_ids) if run_ids else {}))
+        elif run_ids:
+            print_outcome(run_ids)
