@@ -6,6 +6,7 @@ of the servers only what its pod would be given from the Secrets.
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,7 @@ def main(run, folder):
         return popen(arguments, env=environment, cwd=own, **options)
 
     subprocess.Popen = in_a_pod
+    sys.executable = shlex.quote(sys.executable)  # KFP pastes it into a shell script
     local.init(local.SubprocessRunner(use_venv=False), pipeline_root=f"{folder}/kfp")
     components.load_component_from_text(yaml.safe_dump_all([spec, platform]))(**run["parameters"])
 
