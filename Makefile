@@ -26,7 +26,8 @@ endif
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
-# Against real S3, PostgreSQL, MLflow and Kubernetes API servers on loopback. Needs micromamba.
+# The slow tests: killed processes, and real S3, PostgreSQL, MLflow and Kubernetes API servers on
+# loopback. Needs micromamba.
 test-cluster: $(SERVERS)/installed
 	PATH="$$PATH:$$PWD/$(SERVERS)/bin" $(BIN)/pytest tests/cluster $(ARGS)
 
