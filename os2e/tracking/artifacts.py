@@ -18,7 +18,6 @@ SEAL = "outputs.json"
 
 
 class _Sealed(NamedTuple):
-    size: int
     digest: str
     stamp: str | None
     """What the remote store said of the file once it had arrived."""
@@ -65,7 +64,7 @@ class Artifacts:
                 self.remote.upload(file, name)
             stamps = self.remote.stamps()
         seal = {
-            name: _Sealed(files[name].stat().st_size, digest, stamps.get(name))
+            name: _Sealed(digest, stamps.get(name))
             for name, digest in zip(files, path_digests(files.values()), strict=True)
         }
         self.put(SEAL, json.dumps(seal, indent=1).encode())
