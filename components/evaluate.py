@@ -18,6 +18,7 @@ def evaluate(task: str) -> None:
 class Config(Record):
     fusion: FusionSettings
     unlisted: list[Rejected]
+    cpu_only: bool = False
 
 
 def work(job: Workspace) -> None:
@@ -27,23 +28,24 @@ def work(job: Workspace) -> None:
     from os2e.evaluation.report.page import render_report
     from os2e.evaluation.response_svm import ResponseBaselines
     from os2e.evaluation.results import evaluate, write_results
-    from os2e.inference.members import load_scores
+    from os2e.inference.readings import load_reading
 
-    config = job.config(Config)
+    config, train, test = job.config(Config), Pack(job.input("train")), Pack(job.input("test"))
+    held_out, rows = load_reading(job.inputs("val").values(), train.rows("val"))
     evidence = Evidence(
         bundle=job.input("package") / "bundle",
-        train=Pack(job.input("train")),
-        test=Pack(job.input("test")),
+        device="cpu" if config.cpu_only else "auto",
+        train=train,
+        test=test,
         auxiliary={name: Pack(folder) for name, folder in job.inputs("auxiliary").items()},
         unlisted=config.unlisted,
-        val_scores=load_scores(job.inputs("val").values()),
-        test_scores=load_scores(job.inputs("test").values()),
-        test_features=load_scores(job.inputs("test").values(), "features"),
+        val_scores=held_out.scores,
+        val_labels=train.labels()[rows],
+        stored=load_reading(job.inputs("test").values(), test.rows("test"))[0],
         studies={name: Study.load(folder) for name, folder in job.inputs("select").items()},
         networks=job.inputs("networks"),
         baselines=ResponseBaselines.load(job.input("baselines") / "baselines.json"),
     )
-    evidence.check_bundle()
     results = evaluate(evidence, config.fusion)
     write_results(results, evidence, job.output)
     (job.output / "report.html").write_text(render_report(results, evidence), encoding="utf-8")

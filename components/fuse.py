@@ -1,4 +1,4 @@
-"""Weigh the members of the ensemble on the validation photos."""
+"""Choose the views and members of the ensemble, and weigh them, on the held-out photos."""
 
 from os2e.components.declaration import component
 from os2e.components.jobs import Workspace
@@ -22,13 +22,14 @@ class Config(Record):
 
 def work(job: Workspace) -> None:
     from os2e.data.pack import Pack
-    from os2e.inference.fusion import equal_fusion, guarded_fusion
-    from os2e.inference.members import load_scores
+    from os2e.inference.fusion import equal_fusion
+    from os2e.inference.readings import load_reading
+    from os2e.inference.weighing import guarded_fusion
 
     config, pack = job.config(Config), Pack(job.input("train"))
     if config.fusion.method == "equal":
         fusion = equal_fusion(config.tuned)
     else:
-        held_out = load_scores(job.inputs("val").values())
-        fusion = guarded_fusion(held_out, pack.labels()[pack.rows("val")], config.fusion.ridge)
+        held_out, rows = load_reading(job.inputs("val").values(), pack.rows("val"))
+        fusion = guarded_fusion(held_out.scores, pack.labels()[rows], config.fusion.ridge)
     fusion.save(job.output / "fusion.json")

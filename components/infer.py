@@ -1,4 +1,6 @@
-"""Score validation or test photos with one branch's networks, view by view."""
+"""Score held-out or test photos with one branch's networks, view by view."""
+
+from functools import partial
 
 from os2e.components.declaration import component
 from os2e.components.jobs import Workspace
@@ -19,33 +21,42 @@ def infer(task: str) -> None:
 class Config(Record):
     stream: str
     split: Split
+    """Here "val" stands for every held-out fold."""
     inference: InferenceSettings
     trained_blocks: TrainedBlocks
     device: Device
 
 
 def work(job: Workspace) -> None:
+    import numpy as np
+
     from os2e.data.pack import Pack
+    from os2e.inference import members
     from os2e.inference.activations import cached_views
-    from os2e.inference.engine import FEATURES, joined, open_engine
-    from os2e.inference.members import FINAL, HELD_OUT, PROBE, networks_in, save_scores
+    from os2e.inference.engine import open_engine
+    from os2e.inference.readings import Reading, save_reading
+    from os2e.inference.scoring import Sitting, score
     from os2e.networks.devices import within_memory
 
-    config, pack = job.config(Config), Pack(job.input("photos"))
-    rows, views = job.shard.of(pack.rows(config.split)), config.inference.views.all
-    if not len(rows):
-        save_scores(job.output, {}, {})
+    config, pack, folder = job.config(Config), Pack(job.input("photos")), job.input("networks")
+    testing = config.split == "test"
+    folds = {0: pack.rows("test")} if testing else members.held_out_rows(pack, folder)
+    sittings = []
+    for fold, rows in folds.items():
+        fit = members.FINAL if testing else members.fit_without(fold)
+        if len(mine := job.shard.of(rows)):
+            sittings.append(Sitting(fold, mine, members.networks_of({config.stream: folder}, fit)))
+    if not sittings:
+        none = np.empty(0, dtype=np.int64)
+        save_reading(job.output, Reading({}, {}, none), none)
         return
+
     engine, _ = open_engine(
         job.input("source"), config.trained_blocks, config.device, exact=config.inference.exact
     )
-    networks = networks_in(job.input("networks"), HELD_OUT if config.split == "val" else FINAL)
-    readouts = {f"{config.stream}/{kind}": engine.member(path) for kind, path in networks.items()}
-    if PROBE in networks:  # it runs the source's own top, so the features come free
-        readouts[FEATURES] = engine.features
+    views = config.inference.views.all
     cached = cached_views(job.input("responses"), views)
-    scores = within_memory(
-        lambda: joined(engine.read_pack(pack, rows, views, readouts, cached=cached)), engine.device
-    )
-    features = {config.stream: scores.pop(FEATURES).mean(axis=1)} if FEATURES in scores else {}
-    save_scores(job.output, scores, features)
+    # The probe runs the source's own top, so there the features come free.
+    frozen = f"{config.stream}/{members.PROBE}" in sittings[0].networks
+    scoring = partial(score, engine, pack, sittings, views, features=frozen, cached=cached)
+    save_reading(job.output, *within_memory(scoring, engine.device))

@@ -43,6 +43,9 @@ class _Planned:
 
 def plan_jobs(planner: Planner, settings: Settings, materials: Materials) -> None:
     parts = materials.parts
+    if any(photo.split == "val" for photo in parts["train"].listed):  # the user's own judge alone
+        training = settings.training.model_copy(update={"folds": 1})
+        settings = settings.model_copy(update={"training": training})
     packs = {
         name: _ingest(planner, name, part, settings, splits=name == "train", alone=len(parts) == 1)
         for name, part in parts.items()
@@ -67,6 +70,7 @@ def plan_jobs(planner: Planner, settings: Settings, materials: Materials) -> Non
         package.Config(
             package=settings.package,
             inference=settings.inference,
+            ridge=settings.fusion.ridge,
             background=settings.background,
             short_side_px=settings.photos.short_side_px,
             trained_blocks={stream.name: stream.trained_blocks for stream in settings.streams},
@@ -76,7 +80,9 @@ def plan_jobs(planner: Planner, settings: Settings, materials: Materials) -> Non
     )
     planner.add(
         "evaluate",
-        evaluate.Config(fusion=settings.fusion, unlisted=materials.unlisted),
+        evaluate.Config(
+            fusion=settings.fusion, unlisted=materials.unlisted, cpu_only=settings.device == "cpu"
+        ),
         {**both, "package": bundle, "baselines": svms}
         | planned.inputs("auxiliary", "select", "networks", "val", "test"),
     )
@@ -135,11 +141,16 @@ def _plan_stream(
     planned.keep("responses", name, train["responses"])
     planned.keep("test-responses", name, test["responses"])
 
-    choosing = select.Config(concepts=stream.concepts, diversity=settings.diversity)
+    choosing = select.Config(
+        concepts=stream.concepts,
+        diversity=settings.diversity,
+        random_seed=settings.seed if settings.selection == "random" else None,
+    )
     selected = planned.keep("select", name, planner.add(f"select/{name}", choosing, train))
     probing = probe.Config(
         text=identity if has_words else None,
         descriptions=settings.descriptions if has_words else {},
+        folds=settings.training.folds,
         refit=settings.training.refit,
         seed=settings.seed,
     )

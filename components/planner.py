@@ -45,13 +45,14 @@ class Planner:
             reused=False,
         )
         may_exist = all(job.reused for job in (inputs or {}).values())
-        job = self._placed(draft, may_exist)
+        job = self._placed(draft, config, may_exist)
         if not job.reused:
             for file, content in (files or {}).items():
                 Artifacts(self._store, job.run_id).put(file, content)
             if (count := shard_count(photos, self._shards)) > 1:
                 parts = [
-                    self._placed(_part(draft, Shard(k, count)), may_exist) for k in range(count)
+                    self._placed(_part(draft, Shard(k, count)), config, may_exist)
+                    for k in range(count)
                 ]
                 self.jobs += parts
                 joining = {"parts": tuple(part.run_id for part in parts), "task": f"join/{name}"}
@@ -59,19 +60,23 @@ class Planner:
         self.jobs.append(job)
         return job
 
-    def _placed(self, job: Job, may_exist: bool) -> Job:
+    def _placed(self, job: Job, config: Record | None, may_exist: bool) -> Job:
         """The key names the upstream *runs*, so that retrained weights never meet old scores."""
         key = digest([job.name, job.config, list(job.inputs.items()), job.code])
         finished = None
         if may_exist and not (self._earlier and self._earlier.redoes(job.name)):
-            finished = self._pinned(job) or stages.find_reusable(self._store, key)
+            finished = self._pinned(job, config) or stages.find_reusable(self._store, key)
         run_id = finished or stages.schedule(self._store, job.name, key, self._run_id)
         return job.model_copy(update={"run_id": run_id, "reused": finished is not None})
 
-    def _pinned(self, job: Job) -> str | None:
+    def _pinned(self, job: Job, config: Record | None) -> str | None:
         """A rerun stands on the earlier run's own results, even if the code has changed since."""
         old = self._earlier.kept(job.name) if self._earlier else None
-        return old.run_id if old and (old.config, old.inputs) == (job.config, job.inputs) else None
+        if not old or old.inputs != job.inputs:
+            return None
+        # Read anew, an earlier release's config gains the keys that it lacks.
+        same = config is None or type(config).model_validate(old.config) == config
+        return old.run_id if same else None
 
 
 def _part(job: Job, shard: Shard) -> Job:

@@ -19,6 +19,7 @@ class Config(Record):
     text: source.Config | None
     """The source, if it has a text tower to read the events' names with."""
     descriptions: dict[str, str]
+    folds: int = 1
     refit: bool
     seed: int
 
@@ -37,4 +38,6 @@ def work(job: Workspace) -> None:
             names = zero_shot_weights(config.text.source, pack.events, config.descriptions)
         config.text.check_files()
     features = np.load(job.input("responses") / "features.npy")
-    write_frozen_heads(features, pack, names, job.output, refit=config.refit, seed=config.seed)
+    write_frozen_heads(
+        features, pack, names, job.output, folds=config.folds, refit=config.refit, seed=config.seed
+    )

@@ -16,6 +16,8 @@ def select(task: str) -> None:
 class Config(Record):
     concepts: int
     diversity: float
+    random_seed: int | None = None
+    """Given if the concepts are to be drawn at random."""
 
 
 def work(job: Workspace) -> None:
@@ -27,4 +29,5 @@ def work(job: Workspace) -> None:
     config, pack = job.config(Config), Pack(job.input("photos"))
     rows = pack.rows("train")
     responses = np.load(job.input("responses") / "responses.npy")[rows]
-    Study.of(responses, pack.labels()[rows], config.concepts, config.diversity).save(job.output)
+    study = Study.of(responses, pack.labels()[rows], config.concepts, config.diversity)
+    (study if config.random_seed is None else study.at_random(config.random_seed)).save(job.output)

@@ -67,7 +67,7 @@ def photo_pipeline(cluster: Cluster | None = None) -> Any:
 
         Args:
             data: s3:// class folders or label table. May be empty in a rerun.
-            preset: The settings to start from: quick, paper or smoke.
+            preset: The settings to start from: quick, best, paper or smoke.
             settings: YAML or JSON to lay over them, such as {training: {epochs: 8}}.
             rerun_of: An MLflow run, whose data, settings and results to start from instead.
             stage: The stage of that run to do again, such as finetune/scenes.

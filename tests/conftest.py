@@ -78,7 +78,7 @@ def config(tmp_path_factory, classifier, clip):
     settings = {
         "device": "cpu",
         "streams": streams,
-        "training": {"steps": 4, "batch_size": 16},
+        "training": {"steps": 4, "batch_size": 16, "folds": 2},
         "package": {"keep_known": 0.9},
     }
     (folder / "settings.yaml").write_text(json.dumps(settings))
@@ -91,7 +91,7 @@ def small(tmp_path_factory, classifier):
     settings = {
         "streams": [{"name": "objects", "source": classifier[0].model_dump()}],
         "regimes": ["knowledge"],
-        "training": {"steps": 2},
+        "training": {"steps": 2, "folds": 2},
     }
     (path := tmp_path_factory.mktemp("settings") / "small.yaml").write_text(json.dumps(settings))
     return path

@@ -4,8 +4,9 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from os2e.inference.calibration import fit_temperature
-from os2e.inference.fusion import Fusion, equal_fusion, fitted_fusion, guarded_fusion
+from os2e.inference.fusion import Fusion, equal_fusion
 from os2e.inference.rejection import affinity, event_prototypes, fit_rejection
+from os2e.inference.weighing import guarded_fusion, lean_fusion
 
 
 def member(labels, strength, seed):
@@ -33,15 +34,33 @@ def test_fitted_weights_add_independent_evidence_and_drop_noise():
         "b/data": member(labels, 1.0, 1),
         "c/data": member(np.random.default_rng(2).permutation(labels), 3.0, 3),
     }
-    weights = fitted_fusion(scores, labels, ridge=10).weights
+    weights = lean_fusion(scores, labels, ridge=10).fusion.weights
     assert weights == pytest.approx({"a/data": 1, "b/data": 1}, abs=0.15)
+
+
+def test_views_that_hurt_or_only_repeat_another_are_not_run():
+    labels = np.arange(1000) % 5
+    first, second = member(labels, 1.5, 0), member(labels, 1.5, 1)
+    noise = member(np.random.default_rng(2).permutation(labels), 3.0, 3)
+
+    def chosen(*views):
+        return lean_fusion({"a/data": np.hstack(views)}, labels, 10).fusion.views
+
+    assert chosen(first, noise, second) == [0, 2]
+    assert len(chosen(first, first)) == 1
+
+
+def test_a_stream_that_repeats_another_is_not_run():
+    labels = np.arange(1000) % 5
+    scores = dict.fromkeys(["a/probe", "b/probe"], member(labels, 1.5, 0))
+    assert len(lean_fusion(scores, labels, 10).fusion.streams) == 1
 
 
 def test_a_probe_that_beats_the_fusion_on_held_out_photos_ships_instead():
     labels = np.arange(40) % 5
     timid = softmax(1e-3 * np.eye(5)[labels], axis=1)[:, None]
     scores = {"a/probe": timid, "a/data": member(labels, 1.5, 0)}
-    assert list(fitted_fusion(scores, labels, 10).weights) == ["a/data"]
+    assert list(lean_fusion(scores, labels, 10).fusion.weights) == ["a/data"]
     assert list(guarded_fusion(scores, labels, 10).weights) == ["a/probe"]
 
 

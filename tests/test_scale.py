@@ -12,6 +12,7 @@ import os2e
 from os2e.data.shards import Shard
 from os2e.errors import UserError
 from os2e.inference.archive import Archive, Request
+from os2e.inference.readings import load_reading
 
 from runs import carried_out, command, contents, only_plan, plan_rerun, run_components
 
@@ -37,16 +38,21 @@ def test_shards_cover_every_photo_once_in_order(photos, total):
     assert [row for k in range(total) for row in Shard(k, total).of(rows)] == list(rows)
 
 
+def held_out(run):
+    reading, rows = load_reading([run.output("infer/objects/knowledge/val")], None)
+    return reading.scores["objects/knowledge"].tobytes(), rows.tolist()
+
+
 def test_shards_give_the_bytes_that_one_task_gives(photos, small, tmp_path, monkeypatch):
     whole = run_components(photos, small, "split.val=0.6")
-    scores = (whole.output("infer/objects/knowledge/val") / "scores.npz").read_bytes()
+    scores = held_out(whole)
     responses = contents(whole.output("responses/objects/train"))
     monkeypatch.setenv("OS2E_HOME", str(tmp_path))
     sharded = run_components(photos, small, "split.val=0.6", shards=3)
     joined = {job.name for job in sharded.plan.jobs if job.parts}
     assert joined >= {"responses/objects/train", "infer/objects/knowledge/val"}
     assert contents(sharded.output("responses/objects/train")) == responses
-    assert (sharded.output("infer/objects/knowledge/val") / "scores.npz").read_bytes() == scores
+    assert held_out(sharded) == scores
     assert contents(sharded.bundle) == contents(whole.bundle)
     assert only_plan(photos, small, "split.val=0.6").redone == set()
 

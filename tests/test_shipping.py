@@ -45,7 +45,7 @@ def assert_same(answers, expected):
 def test_the_bundle_is_json_and_safetensors_and_names_its_licences(trained):
     assert {file.suffix for file in trained.bundle.rglob("*.*")} == {".json", ".safetensors"}
     manifest = json.loads((trained.bundle / "bundle.json").read_bytes())
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 2
     assert [stream["licence"] for stream in manifest["streams"]] == ["mit", "not stated"]
 
 
@@ -91,7 +91,7 @@ def test_predict_exact_equals_a_plain_loop_over_the_54_crops(photos, config, tmp
     photo.save(tmp_path / "photo.png")
     each = []
     for crop in plain_crops(np.asarray(photo)):
-        for stream in map(recogniser.stream, ["objects", "scenes"]):
+        for stream in map(recogniser.ensemble.stream, ["objects", "scenes"]):
             activations = stream.engine.frozen[1:](as_input(crop[None]))
             each += [head(top(activations))[0] for top, head in stream.members.values()]
     assert len(each) == 54 * 6
@@ -110,7 +110,8 @@ def test_an_export_predicts_alone_and_its_onnx_graph_agrees(trained, files, expe
     assert_same(json.loads(printed), expected)
     assert not (tmp_path / "nothing").exists()
 
-    views = os2e.load(tmp_path / "out").manifest.inference.views.all
+    manifest = os2e.load(tmp_path / "out").manifest
+    views = [manifest.inference.views.all[place] for place in manifest.fusion.views]
     decoded = [decode(file.read_bytes(), 256) for file in files]
     batch = np.stack([np.concatenate([crops(photo, view) for view in views]) for photo in decoded])
     graph = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx")
@@ -125,7 +126,7 @@ def test_a_damaged_or_newer_bundle_is_refused_with_its_cause(trained, tmp_path):
         weights.write_bytes(weights.read_bytes()[:100])
     with pytest.raises(UserError, match="damaged"):
         os2e.load(bundle)
-    (bundle / "bundle.json").write_text('{"format_version": 2}')
+    (bundle / "bundle.json").write_text('{"format_version": 3}')
     with pytest.raises(UserError, match="upgrade os2e"):
         os2e.load(bundle)
 

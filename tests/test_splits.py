@@ -14,7 +14,7 @@ from os2e.data.duplicates import duplicate_sets, fingerprint
 from os2e.data.ingest import ingest
 from os2e.data.listing import Listed
 from os2e.data.settings import PhotoSettings, SplitSettings
-from os2e.data.splits import complete_splits
+from os2e.data.splits import complete_splits, units_of
 from os2e.errors import UserError
 
 from samples import encoded, numbered, picture, write_photos
@@ -22,7 +22,8 @@ from samples import encoded, numbered, picture, write_photos
 
 def split(photos, copies=None, **settings):
     copies = np.arange(len(photos)) if copies is None else copies
-    return complete_splits(photos, copies, SplitSettings(**settings), make_test=True)
+    split = SplitSettings(**settings)
+    return complete_splits(photos, units_of(photos, copies, split), split, make_test=True)
 
 
 def audit(data):
@@ -78,7 +79,8 @@ def test_a_class_of_one_album_trains_whole_when_only_validation_photos_are_neede
     photos = [
         Listed("", f"{e}/{n}", e, album="c" if e == "c" else None) for e in "abc" for n in range(5)
     ]
-    splits = complete_splits(photos, np.arange(15), SplitSettings(), make_test=False)
+    units = units_of(photos, np.arange(15), SplitSettings())
+    splits = complete_splits(photos, units, SplitSettings(), make_test=False)
     assert [splits[at : at + 5].count("val") for at in (0, 5, 10)] == [1, 1, 0]
 
 

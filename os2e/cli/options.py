@@ -13,7 +13,7 @@ Model = Annotated[
     str, Argument(help='A run (id, unique prefix or "latest"), a bundle folder, or a models:/ URI.')
 ]
 Run = Annotated[str, Argument(help='An id, a unique prefix of one, or "latest".')]
-Preset = Annotated[str, Option(metavar="NAME", help="quick (a laptop), paper (a GPU) or smoke.")]
+Preset = Annotated[str, Option(metavar="NAME", help="quick (a laptop), best, paper or smoke.")]
 Config = Annotated[
     Path | None, Option(metavar="FILE", help="YAML settings to lay over the preset.")
 ]

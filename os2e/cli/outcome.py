@@ -47,16 +47,18 @@ def _print_summary(summary: Summary) -> None:
     members = [
         (
             member,
+            percent(held.mean_accuracy if (held := summary.val_members.get(member)) else None),
             percent(figures.mean_accuracy),
             percent(figures.map),
             percent(summary.weights.get(member)),
         )
         for member, figures in summary.members.items()
     ]
-    shipped = ("shipped model", percent(metrics["mean_accuracy"]), percent(metrics["map"]), "")
+    shipped = [percent(metrics.get(key)) for key in ("val_mean_accuracy", "mean_accuracy", "map")]
+    fast = [percent(metrics.get(key)) for key in ("mean_accuracy_fast", "map_fast")]
     print_table(
-        (f"on {summary.photos['test']} test photos, %", "mean accuracy", "mAP", "weight"),
-        [*members, shipped],
+        ("mean accuracy, %", "held out", f"{summary.photos['test']} test photos", "mAP", "weight"),
+        [*members, ("shipped model", *shipped, ""), ("  with predict --fast", "", *fast, "")],
     )
     top5 = percent(metrics["top5_accuracy"])
     low, high = map(percent, summary.intervals["mean_accuracy"])

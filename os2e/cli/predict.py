@@ -17,7 +17,7 @@ from os2e.spreadsheets import write_csv
 
 if TYPE_CHECKING:
     from os2e.inference.archive import Request
-    from os2e.inference.recogniser import Prediction
+    from os2e.inference.recogniser import Options, Prediction
 
 _NONE = "none of these"
 
@@ -26,6 +26,9 @@ _NONE = "none of these"
 def predict(
     model: options.Model,
     paths: Annotated[list[str], Argument(help="Photos, folders of photos, or s3:// prefixes.")],
+    fast: Annotated[
+        bool, Option("--fast", help="Run one view of one stream; a little less accurate.")
+    ] = False,
     exact: Annotated[
         bool, Option("--exact", help="Run the paper's 54 separate crops; far slower.")
     ] = False,
@@ -49,7 +52,11 @@ def predict(
     """Label photos, printing one result or one error for each file."""
     if as_csv and (as_json or output):
         raise UserError("choose one of --csv, --json and --output")
-    asked = {"exact": exact, "explain": explain, "always_answer": always_answer}
+    if fast and exact:
+        raise UserError("choose one of --fast and --exact")
+    asked: Options = {"exact": exact, "explain": explain, "always_answer": always_answer}
+    if fast:  # a folder of labels remembers its options, and older ones have not this key
+        asked["fast"] = True
     if destination.is_remote(pods) and not output:
         raise UserError("say where the cluster is to put the labels: --output s3://BUCKET/FOLDER")
     if output:

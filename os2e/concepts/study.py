@@ -1,6 +1,6 @@
 """What one stream's responses on the training photos say about the events."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,11 @@ class Study:
             entropy=statistics.event_entropy(posterior),
             selected=select_concepts(posterior, min(k, len(posterior)), diversity),
         )
+
+    def at_random(self, seed: int) -> "Study":
+        """With as many concepts drawn blindly, to show what selecting them is worth."""
+        drawn = np.random.default_rng(seed).permutation(len(self.entropy))
+        return replace(self, selected=drawn[: len(self.selected)])
 
     def save(self, folder: Path) -> None:
         np.savez(folder / _FILE, **asdict(self))

@@ -16,7 +16,7 @@ from os2e.data.listing import Listed, Rejected
 from os2e.data.pack import PIXELS, Catalogue, Pack
 from os2e.data.settings import PhotoSettings, Split, SplitSettings
 from os2e.data.shelf import write_shelf
-from os2e.data.splits import complete_splits
+from os2e.data.splits import complete_splits, units_of
 from os2e.parallel import ahead
 
 
@@ -37,9 +37,13 @@ def ingest(
         )
     check_losses(rejected, len(readable), settings)
     splits: list[Split] = [photo.split or "train" for photo in readable]
+    numbers = np.arange(len(readable))
     if split:
         check_events(readable, photos)
-        splits = complete_splits(readable, duplicate_sets(fingerprints), split, make_test=make_test)
+        units = units_of(readable, duplicate_sets(fingerprints), split)
+        splits = complete_splits(readable, units, split, make_test=make_test)
+        for rows in units:
+            numbers[rows] = rows[0]
     catalogue = Catalogue(
         paths=[photo.path for photo in readable],
         digests=digests,
@@ -47,6 +51,7 @@ def ingest(
         splits=splits,
         groups=[photo.group for photo in readable],
         rejected=rejected,
+        units=numbers.tolist(),
     )
     return Pack.write(folder, catalogue, fingerprints)
 

@@ -25,6 +25,8 @@ class Catalogue(Record):
     splits: list[Split]
     groups: list[str | None]
     rejected: list[Rejected]
+    units: list[int] | None = None
+    """Photos that must stay on one side of a split share a number."""
 
 
 class Pack:

@@ -8,6 +8,7 @@ from os2e.records import Record
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
+MAX_FOLDS = 5
 
 
 class PhotoSettings(Record):

@@ -14,17 +14,16 @@ from os2e.errors import UserError
 
 
 def complete_splits(
-    photos: Sequence[Listed], copies: IntArray, settings: SplitSettings, *, make_test: bool
+    photos: Sequence[Listed], units: list[list[int]], settings: SplitSettings, *, make_test: bool
 ) -> list[Split]:
     """Each photo's split: the user's where given, with a missing one cut from the training photos.
 
-    `copies` (photos,) numbers the sets of duplicates. These, albums and groups stay on one side.
+    The rows of each of the `units` stay on one side.
     """
     splits: list[Split] = [photo.split or "train" for photo in photos]
     shares: dict[Split, float] = {"test": settings.test} if make_test else {}
     if settings.val and "val" not in splits:
         shares["val"] = settings.val
-    units = _units(photos, copies, settings)
     for index, (split, share) in enumerate(shares.items()):
         free = [unit for unit in units if all(splits[row] == "train" for row in unit)]
         for row in _hold_out(photos, free, share, keep=len(shares) - index):
@@ -40,8 +39,13 @@ def complete_splits(
     return splits
 
 
-def _units(photos: Sequence[Listed], copies: IntArray, settings: SplitSettings) -> list[list[int]]:
-    """The sets of rows that must stay together, in a seeded order."""
+def units_of(
+    photos: Sequence[Listed], copies: IntArray, settings: SplitSettings
+) -> list[list[int]]:
+    """The sets of rows that must stay together, in a seeded order: albums, groups and duplicates.
+
+    `copies` (photos,) numbers the sets of duplicates.
+    """
     first_with: dict[tuple[str, object], int] = {}
     ties = []
     for row, photo in enumerate(photos):

@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file
 
 from os2e.arrays import BoolArray, FloatArray, IntArray
 from os2e.concepts.study import Study
@@ -15,28 +14,29 @@ from os2e.data.pack import Pack
 from os2e.evaluation.comparison import Answers
 from os2e.evaluation.metrics import Truth
 from os2e.evaluation.response_svm import ResponseBaselines
-from os2e.inference.bundle import EVIDENCE, Manifest, read_manifest
+from os2e.evaluation.shipped import shipped_verdicts
+from os2e.inference.bundle import Manifest, read_manifest
 from os2e.inference.members import Scores
-from os2e.inference.rejection import affinity
+from os2e.inference.readings import Reading
+from os2e.inference.routes import Verdicts
 from os2e.networks.card import CARD, SourceCard
 from os2e.transfer.history import HISTORY, History
-
-_CHECKED_PHOTOS = 4
-_TOLERANCE = 0.1
-"""Mixed precision moves a probability by a few hundredths; a wrong network, by far more."""
 
 
 @dataclass(frozen=True)
 class Evidence:
     bundle: Path
+    device: str
     train: Pack
     test: Pack
     """The same as `train` if the split is ours."""
     auxiliary: dict[str, Pack]
     unlisted: list[Rejected]
     val_scores: Scores
-    test_scores: Scores
-    test_features: dict[str, FloatArray]
+    val_labels: IntArray
+    """Of every held-out photo."""
+    stored: Reading
+    """Every member and view on the test photos, with no shortcut."""
     studies: dict[str, Study]
     networks: dict[str, Path]
     """The folders of the probe and finetune stages, by "STREAM/BRANCH"."""
@@ -60,13 +60,17 @@ class Evidence:
         return Truth.of(self.test.labels(events)[self.test_rows], events, self.manifest.background)
 
     @property
-    def val_labels(self) -> IntArray:
-        return self.train.labels()[self.train.rows("val")]
+    def test_scores(self) -> Scores:
+        return self.stored.scores
 
     @cached_property
+    def shipped(self) -> dict[str, Verdicts]:
+        """What `predict` says of the test photos, by "default" and with "fast"."""
+        return shipped_verdicts(self.bundle, self.device, self.test, self.stored)
+
+    @property
     def probabilities(self) -> FloatArray:
-        """The shipped model's, on the test photos."""
-        return self.manifest.fusion.probabilities(self.test_scores)
+        return self.shipped["default"].probabilities
 
     @property
     def answers(self) -> Answers:
@@ -75,15 +79,9 @@ class Evidence:
         apart = np.array([] if background is None else [background], dtype=np.int64)
         return Answers(np.array(photos), self.probabilities, labels, apart)
 
-    @cached_property
+    @property
     def declined(self) -> BoolArray:
-        affinities = [
-            affinity(
-                self.test_features[name], load_file(self.bundle / name / EVIDENCE)["prototypes"]
-            )
-            for name in self.manifest.fusion.streams
-        ]
-        return self.manifest.declines(self.test_scores, affinities)
+        return self.manifest.declines(self.shipped["default"])
 
     @cached_property
     def audit(self) -> Audit:
@@ -97,14 +95,3 @@ class Evidence:
 
     def concepts(self, stream: str) -> list[str]:
         return SourceCard.load(self.bundle / stream / CARD).concepts
-
-    def check_bundle(self) -> None:
-        """The stored scores stand in for the bundle's, so load it and see that they agree."""
-        from os2e.inference.recogniser import Recogniser
-
-        places = np.linspace(0, len(self.test_rows) - 1, _CHECKED_PHOTOS).astype(int)
-        photos = [self.test.pixels[row] for row in self.test_rows[places]]
-        shipped = Recogniser(self.bundle, device="cpu").read(photos).scores
-        gap = np.abs(self.manifest.fusion.probabilities(shipped) - self.probabilities[places]).max()
-        if not gap < _TOLERANCE:
-            raise RuntimeError(f"the bundle's probabilities differ from the evaluated by {gap:.3f}")

@@ -40,6 +40,10 @@ def evaluate(evidence: Evidence, fusion: FusionSettings) -> Results:
             member: evidence.truth.figures(scores.mean(axis=1))
             for member, scores in evidence.test_scores.items()
         },
+        val_members={
+            member: evidence.truth._replace(labels=evidence.val_labels).figures(scores.mean(axis=1))
+            for member, scores in evidence.val_scores.items()
+        },
         weights={member: weight / sum(weights.values()) for member, weight in weights.items()},
         curves={member: history.curves for member, history in evidence.histories.items()},
         photos={split: sum(counts.values()) for split, counts in evidence.audit.counts.items()},
@@ -96,7 +100,15 @@ def _headline(evidence: Evidence) -> dict[str, float]:
         "calibration_error": metrics.calibration_error(scores, labels),
         "declined_share": float(evidence.declined[np.isin(labels, truth.ranked_events)].mean()),
     }
-    if len(evidence.val_labels):
+    other_paths = {
+        "fast": evidence.shipped["fast"].probabilities,
+        "without_shortcuts": evidence.manifest.fusion.probabilities(evidence.test_scores),
+    }
+    for path, probabilities in other_paths.items():
+        found |= {f"{name}_{path}": value for name, value in truth.figures(probabilities)}
+    if kept := [trial for trial in evidence.manifest.shortcuts.trials if trial.kept]:
+        found["val_mean_accuracy"] = kept[-1].accuracy  # each is tried on top of those before
+    elif len(evidence.val_labels):
         held_out = evidence.manifest.fusion.logits(evidence.val_scores)
         found["val_mean_accuracy"] = metrics.mean_accuracy(held_out, evidence.val_labels)
     tainted = set(evidence.audit.tainted)
@@ -143,6 +155,12 @@ def _notes(evidence: Evidence) -> Iterator[str]:
                 f"{history.auxiliary_concepts} concepts; {len(evidence.studies[stream].selected)} "
                 "were selected."
             )
+    if trials := evidence.manifest.shortcuts.trials:
+        kept, refused = (
+            ", ".join(t.shortcut for t in trials if t.kept == k) for k in (True, False)
+        )
+        left_out = f" Left out: {refused}." if refused else ""
+        yield f"Shortcuts that held on the held-out photos: {kept or 'none'}.{left_out}"
     if untested := len(evidence.manifest.events) - len(np.unique(evidence.truth.labels)):
         yield f"{untested} classes have no test photos, and are not in the metrics."
     if not evidence.val_scores:

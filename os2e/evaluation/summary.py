@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pydantic import Field
+
 from os2e.data.listing import Rejected
 from os2e.records import Record
 from os2e.transfer.history import Curves
@@ -15,11 +17,13 @@ class Figures(Record):
 
 
 class Summary(Record):
-    format_version: int = 1
+    format_version: int = 2
     metrics: dict[str, float]
     """The shipped model's, on the test photos, under fixed names."""
     intervals: dict[str, Interval]
     members: dict[str, Figures]
+    val_members: dict[str, Figures] = Field(default_factory=dict)
+    """On the held-out photos."""
     weights: dict[str, float]
     """The members' shares of the fusion."""
     curves: dict[str, Curves]

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from os2e.evaluation.evidence import Evidence
 from os2e.evaluation.summary import Figures
-from os2e.inference.fusion import equal_fusion, fitted_fusion
+from os2e.inference.fusion import equal_fusion
 from os2e.inference.members import FROZEN_KINDS, kind_of, stream_of
 from os2e.inference.settings import FusionSettings
+from os2e.inference.weighing import weighed
 from os2e.transfer.settings import REGIME_NAMES
 
 _ALL = "all"
@@ -94,6 +95,6 @@ def _row(
     if evidence.val_scores:
         held_out = {member: evidence.val_scores[member][:, views] for member in members}
         fusions.append(
-            fitted_fusion(held_out, evidence.val_labels, fusion.ridge) if several else None
+            weighed(held_out, evidence.val_labels, fusion.ridge).fusion if several else None
         )
     return [evidence.truth.figures(f.probabilities(scores)) if f else None for f in fusions]

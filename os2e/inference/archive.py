@@ -8,7 +8,7 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,7 +22,7 @@ from os2e.errors import UserError
 from os2e.records import Record
 
 if TYPE_CHECKING:
-    from os2e.inference.recogniser import Prediction, Recogniser
+    from os2e.inference.recogniser import Options, Prediction, Recogniser
 
 # Parquet's readers skip the names that start with "_".
 _MARKER, _WORK, _WANTED, _DONE = "_os2e.json", "_work", "_work/parts.json", "_SUCCESS"
@@ -77,11 +77,11 @@ class Archive:
         return list(range(min(shards, missing)))
 
     def label(self, recogniser: "Recogniser", shard: int) -> None:
-        names = self._names(f"{_WORK}/{shard}")
+        names, options = self._names(f"{_WORK}/{shard}"), cast("Options", self._request.options)
         for index, name in enumerate(names):
             files = self._read(work := f"{_WORK}/{shard}/{name}")
             with progress.part(index, len(names)):
-                answers = recogniser.predict_files(progress.tracked(files), **self._request.options)
+                answers = recogniser.predict_files(progress.tracked(files), **options)
                 table = pa.Table.from_pylist([*map(_row, answers)], _SCHEMA)
             pq.write_table(table, sink := pa.BufferOutputStream())
             storage.write(self._at(f"{name}.parquet"), sink.getvalue().to_pybytes())

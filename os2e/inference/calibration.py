@@ -1,7 +1,6 @@
 """Make probabilities mean what they say."""
 
 import numpy as np
-import scipy.optimize
 from scipy.special import log_softmax
 
 from os2e.arrays import FloatArray, IntArray
@@ -19,6 +18,22 @@ def balanced_weights(labels: IntArray) -> FloatArray:
     return np.asarray(weights / weights.mean())
 
 
+def balanced_accuracy(scores: FloatArray, labels: IntArray) -> float:
+    """The mean over the events present, rounded so that equal counts tie."""
+    right = scores.argmax(axis=1) == labels
+    return round(float(np.average(right, weights=balanced_weights(labels))), 9)
+
+
+def log_priors(labels: IntArray, events: int) -> FloatArray:
+    """How much commoner than the average each event is: (events,).
+
+    Added to the logits in training and left off afterwards, they make a classifier that treats all
+    events as equally common (Menon et al.'s logit adjustment).
+    """
+    counts = np.maximum(np.bincount(labels, minlength=events), 1)
+    return np.asarray(np.log(counts / counts.mean()), dtype=np.float32)
+
+
 def cautious_targets(labels: IntArray, events: int) -> FloatArray:
     """One-hot rows, less Laplace's 1/(n+2): a few right answers must not teach certainty."""
     doubt = 1 / (len(labels) + 2)
@@ -29,6 +44,8 @@ def cautious_targets(labels: IntArray, events: int) -> FloatArray:
 
 def fit_temperature(logits: FloatArray, labels: IntArray) -> tuple[float, float]:
     """The divisor of held-out logits (photos, events) with the least log-loss, and that loss."""
+    import scipy.optimize  # slow to load, and prediction does without
+
     targets = cautious_targets(labels, logits.shape[1]) * balanced_weights(labels)[:, None]
 
     def loss(log_temperature: float) -> float:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from os2e import progress
 from os2e.arrays import FloatArray, IntArray, Pixels
@@ -18,6 +18,7 @@ from os2e.data.pack import Pack
 from os2e.data.shelf import Shelf, ShelfWriter
 from os2e.inference import activations, views
 from os2e.inference.settings import CROP, View
+from os2e.networks import int8
 from os2e.networks.devices import crops_per_pass, mixed_precision, pick_device
 from os2e.networks.heads import Head
 from os2e.networks.settings import TrainedBlocks
@@ -52,10 +53,18 @@ class Engine:
         for part in (self.frozen, self.top):
             part.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._convolutional = trunk.convolutional
+        self._encoder: nn.Module = self.frozen
 
     def exactly(self) -> "Engine":
         """The same networks, run with `exact`."""
         return Engine(Trunk(self.frozen, self.top, self._convolutional), self.device, exact=True)
+
+    def in_int8(self, ranges: Mapping[str, FloatArray]) -> "Engine":
+        """The same networks with their frozen part in 8 bits, for a CPU that has the kernels."""
+        engine = copy.copy(self)
+        tensors = {layer: torch.from_numpy(extremes) for layer, extremes in ranges.items()}
+        engine._encoder = int8.quantised(self.frozen, tensors)
+        return engine
 
     @property
     def features(self) -> Readout:
@@ -79,7 +88,7 @@ class Engine:
     def encode(self, pixels: Pixels) -> Tensor:
         """(crops, height, width, 3) -> the frozen part's activations."""
         with mixed_precision(self.device, enabled=not self.exact):
-            encoded: Tensor = self.frozen(torch.from_numpy(pixels).to(self.device))
+            encoded: Tensor = self._encoder(torch.from_numpy(pixels).to(self.device))
         return encoded
 
     def read(

@@ -1,11 +1,15 @@
-"""A *member* is one event classifier of one stream, named "STREAM/KIND"."""
+"""A *member* is one event classifier of one stream, named "STREAM/KIND".
 
-from collections.abc import Iterable, Mapping
+It is fitted once without each held-out fold of photos, and once more to ship.
+"""
+
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from os2e.arrays import FloatArray, IntArray
+from os2e.data.folds import NEVER
 from os2e.data.pack import Pack
 
 PROBE, ZERO_SHOT, NAMED_PROBE = "probe", "zero-shot", "named-probe"
@@ -14,6 +18,7 @@ FROZEN_KINDS = (PROBE, ZERO_SHOT, NAMED_PROBE)
 
 HELD_OUT, FINAL = "held-out", "final"
 """The fit that never saw the validation photos, and the one that ships."""
+_FOLDS = "folds.npy"
 
 Scores = dict[str, FloatArray]
 """Each member's probabilities: (photos, views, events)."""
@@ -27,44 +32,42 @@ def kind_of(member: str) -> str:
     return member.partition("/")[2]
 
 
-def fits_of(pack: Pack, *, refit: bool) -> dict[str, IntArray]:
-    """The rows that each fit trains on."""
-    fits = {HELD_OUT: pack.rows("train")}
-    if refit and len(pack.rows("val")):
-        fits[FINAL] = pack.rows("train", "val")
-    return fits
+def fit_without(fold: int) -> str:
+    return f"{HELD_OUT}-{fold + 1}" if fold else HELD_OUT
+
+
+def plan_fits(pack: Pack, folds: IntArray, folder: Path, *, refit: bool) -> dict[str, IntArray]:
+    """The rows that each fit trains on. `folds` is noted in `folder`, where their networks go."""
+    np.save(folder / _FOLDS, folds)
+    seen = pack.rows("train", "val")
+    held = {0, *folds.tolist()} - {NEVER}
+    fits = {fit_without(fold): seen[folds[seen] != fold] for fold in sorted(held)}
+    return fits | ({FINAL: seen} if refit and len(pack.rows("val")) else {})
+
+
+def held_out_rows(pack: Pack, folder: Path) -> dict[int, IntArray]:
+    """By fold, the rows that a stage's fits held out. Format 1 held out fold 0 alone."""
+    if not (folder / _FOLDS).exists():
+        return {0: rows} if len(rows := pack.rows("val")) else {}
+    folds = np.load(folder / _FOLDS)
+    return {fold: np.flatnonzero(folds == fold) for fold in sorted({*folds.tolist()} - {NEVER})}
 
 
 def networks_in(folder: Path, fit: str) -> dict[str, Path]:
     """A stage's networks by kind. Without a refit, the held-out fit is the final one."""
-    chosen = folder / fit if (folder / fit).is_dir() else folder / HELD_OUT
+    chosen = folder / HELD_OUT if fit == FINAL and not (folder / fit).is_dir() else folder / fit
     return {path.stem: path for path in sorted(chosen.glob("*.safetensors"))}
 
 
-def final_networks(branches: Mapping[str, Path]) -> dict[str, Path]:
-    """Each member's shipped network, from the stage folders of branches "STREAM/BRANCH"."""
+def networks_of(branches: Mapping[str, Path], fit: str) -> dict[str, Path]:
+    """Each member's network, from the stage folders of branches "STREAM/BRANCH"."""
     return {
         f"{stream_of(branch)}/{kind}": path
         for branch, folder in branches.items()
-        for kind, path in networks_in(folder, FINAL).items()
+        for kind, path in networks_in(folder, fit).items()
     }
 
 
 def network_path(folder: Path, fit: str, kind: str) -> Path:
     (folder / fit).mkdir(exist_ok=True)
     return folder / fit / f"{kind}.safetensors"
-
-
-def save_scores(folder: Path, scores: Scores, features: dict[str, FloatArray]) -> None:
-    """`features` holds streams' mean source features: (photos, features)."""
-    np.savez(folder / "scores.npz", allow_pickle=False, **scores)
-    np.savez(folder / "features.npz", allow_pickle=False, **features)
-
-
-def load_scores(folders: Iterable[Path], name: str = "scores") -> dict[str, FloatArray]:
-    """The "scores" or the "features" that several folders hold, together."""
-    merged: dict[str, FloatArray] = {}
-    for folder in folders:
-        with np.load(folder / f"{name}.npz") as arrays:
-            merged.update(arrays)
-    return merged

@@ -9,20 +9,20 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from os2e.inference.ensemble import Ensemble
 from os2e.inference.members import stream_of
-from os2e.inference.recogniser import Recogniser
 from os2e.inference.settings import CROP
 
 
 class _Graph(nn.Module):
     """uint8 (photos, crops, 224, 224, 3) -> probabilities (photos, events)."""
 
-    def __init__(self, recogniser: Recogniser) -> None:
+    def __init__(self, ensemble: Ensemble) -> None:
         super().__init__()
-        self.fusion = recogniser.manifest.fusion
-        engines = {name: recogniser.stream(name).engine for name in self.fusion.streams}
+        self.fusion = ensemble.manifest.fusion
+        engines = {name: ensemble.stream(name).engine for name in self.fusion.streams}
         networks = [
-            engines[stream_of(member)].load_network(recogniser.folder / f"{member}.safetensors")
+            engines[stream_of(member)].load_network(ensemble.folder / f"{member}.safetensors")
             for member in self.fusion.weights
         ]
         self.frozen = nn.ModuleList(engine.frozen for engine in engines.values())
@@ -49,7 +49,7 @@ class _Graph(nn.Module):
 
 def export_onnx(bundle: Path, path: Path) -> None:
     """The graph takes `crops`, any number a photo, and gives `probabilities`."""
-    graph = _Graph(Recogniser(bundle, device="cpu")).eval()
+    graph = _Graph(Ensemble(bundle, torch.device("cpu"))).eval()
     example = torch.zeros(2, 3, CROP, CROP, 3, dtype=torch.uint8)
     axes = {0: torch.export.Dim("photos"), 1: torch.export.Dim("crops_per_photo")}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

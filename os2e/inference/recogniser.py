@@ -1,31 +1,28 @@
 """The one path from a photo's bytes to an answer."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NotRequired, TypedDict, Unpack
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 from os2e.arrays import FloatArray, Pixels
 from os2e.data import storage
 from os2e.data.decoding import UnreadablePhotoError, decode, read_photo
 from os2e.data.listing import files_at
 from os2e.errors import UserError
-from os2e.inference.bundle import EVIDENCE, BundledStream, read_manifest
-from os2e.inference.engine import FEATURES, Engine, Readout, open_engine
-from os2e.inference.members import Scores, stream_of
-from os2e.inference.rejection import affinity
+from os2e.inference.ensemble import Ensemble, LoadedStream
 from os2e.inference.settings import PAPER_VIEWS
 from os2e.networks.devices import crops_per_pass, pick_device, within_memory
 from os2e.parallel import ahead
 
 Location = str | os.PathLike[str]
-_RESPONSES = "responses"
+_Photo = tuple[str, Callable[[], bytes]]
+"""A name, and how to get the bytes."""
 _REASONS = 3
 
 
@@ -43,164 +40,98 @@ class Prediction(TypedDict):
     """By stream, the concepts in the photo that speak most for `closest`."""
 
 
-class LoadedStream(NamedTuple):
-    engine: Engine
-    members: dict[str, Readout]
-    responses: Readout
-    concepts: list[str]
-    prototypes: FloatArray
-    lift: FloatArray
+class Options(TypedDict, total=False):
+    fast: bool
+    """Run one view of one stream, at some cost in accuracy."""
+    exact: bool
+    """Run the paper's 54 separate crops, with no shortcut."""
+    explain: bool
+    """Add `because`."""
+    always_answer: bool
+    """Never say that a photo shows none of the events."""
 
 
-class Reading(NamedTuple):
-    scores: Scores
-    affinities: list[FloatArray]
-    responses: dict[str, FloatArray]
+@dataclass(frozen=True, kw_only=True)
+class _Asked:
+    fast: bool = False
+    exact: bool = False
+    explain: bool = False
+    always_answer: bool = False
+
+    def __post_init__(self) -> None:
+        if self.fast and self.exact:
+            raise UserError("choose one of fast and exact")
 
 
 class Recogniser:
     """A trained model. `os2e.load` opens one."""
 
     def __init__(self, folder: Path, *, device: str = "auto") -> None:
-        self.folder, self.manifest = folder, read_manifest(folder)
+        self.ensemble = Ensemble(folder, pick_device(device))
+        self.folder, self.manifest = folder, self.ensemble.manifest
         self.events = self.manifest.events
-        self._device = pick_device(device)
-        self._streams: dict[str, LoadedStream] = {}
-        for name in self.manifest.fusion.streams:
-            self.stream(name)
 
     def predict(
-        self,
-        paths: Location | Iterable[Location],
-        *,
-        exact: bool = False,
-        explain: bool = False,
-        always_answer: bool = False,
+        self, paths: Location | Iterable[Location], **options: Unpack[Options]
     ) -> list[Prediction]:
         """One prediction for each file named, or found in a folder or under an `s3://` prefix.
 
-        `exact` runs the paper's 54 separate crops. `explain` adds `because`. `always_answer`
-        never says that a photo shows none of the events.
+        The options are `fast`, `exact`, `explain` and `always_answer`: see `Options`.
         """
-        each = self.predict_each(paths, exact=exact, explain=explain, always_answer=always_answer)
-        return list(each)
+        return list(self.predict_each(paths, **options))
 
     def predict_each(
-        self,
-        paths: Location | Iterable[Location],
-        *,
-        exact: bool = False,
-        explain: bool = False,
-        always_answer: bool = False,
+        self, paths: Location | Iterable[Location], **options: Unpack[Options]
     ) -> Iterator[Prediction]:
         """Like `predict`, but yields as it goes, so that an archive of any size fits in memory."""
         photos = _photos([paths] if isinstance(paths, str | os.PathLike) else paths)
-        return self._answers(photos, exact, explain, always_answer)
+        return self._answers(photos, _Asked(**options))
 
     def predict_files(
-        self,
-        files: Iterable[str],
-        *,
-        exact: bool = False,
-        explain: bool = False,
-        always_answer: bool = False,
+        self, files: Iterable[str], **options: Unpack[Options]
     ) -> Iterator[Prediction]:
         """Like `predict_each`, for what is known to be files: it spares S3 a request for each."""
-        return self._answers(map(_named, files), exact, explain, always_answer)
+        return self._answers(map(_named, files), _Asked(**options))
 
     def predict_bytes(
-        self,
-        photos: Iterable[bytes],
-        *,
-        exact: bool = False,
-        explain: bool = False,
-        always_answer: bool = False,
+        self, photos: Iterable[bytes], **options: Unpack[Options]
     ) -> list[Prediction]:
         """Like `predict`, for files' contents. Each `path` is the photo's position."""
         named = ((str(place), partial(bytes, content)) for place, content in enumerate(photos))
-        return list(self._answers(named, exact, explain, always_answer))
+        return list(self._answers(named, _Asked(**options)))
 
-    def read(
-        self, photos: Sequence[Pixels], *, exact: bool = False, explain: bool = False
-    ) -> Reading:
-        """Run the networks on decoded photos."""
-        views = (PAPER_VIEWS if exact else self.manifest.inference.views).all
-        voting = self.manifest.fusion.streams
-        reading = Reading({}, [], {})
-        for name in dict.fromkeys(voting + [s.name for s in self.manifest.streams if explain]):
-            stream = self.stream(name)
-            engine = stream.engine.exactly() if exact else stream.engine
-            readouts = dict(stream.members)
-            if self.manifest.rejection and name in voting:
-                readouts[FEATURES] = engine.features
-            if explain:
-                readouts[_RESPONSES] = stream.responses
-            values = engine.read(photos, views, readouts)
-            if FEATURES in values:
-                features = values.pop(FEATURES).mean(axis=1)
-                reading.affinities.append(affinity(features, stream.prototypes))
-            if explain:
-                reading.responses[name] = values.pop(_RESPONSES).mean(axis=1)
-            reading.scores.update(values)
-        return reading
+    def _answers(self, photos: Iterable[_Photo], asked: _Asked) -> Iterator[Prediction]:
+        sides = self.manifest.short_side_px, *(PAPER_VIEWS.sizes_px if asked.exact else ())
 
-    def stream(self, name: str) -> LoadedStream:
-        if name not in self._streams:
-            bundled = next(stream for stream in self.manifest.streams if stream.name == name)
-            try:
-                self._streams[name] = self._load(bundled)
-            except (OSError, SafetensorError) as error:
-                raise UserError(f"{self.folder}: the bundle is damaged ({error})") from error
-        return self._streams[name]
-
-    def _load(self, stream: BundledStream) -> LoadedStream:
-        folder, exact = self.folder / stream.name, self.manifest.inference.exact
-        engine, source = open_engine(folder, stream.trained_blocks, self._device.type, exact=exact)
-        members = {
-            member: engine.member(self.folder / f"{member}.safetensors")
-            for member in self.manifest.fusion.weights
-            if stream_of(member) == stream.name
-        }
-        responses = Readout(engine.top, source.head.to(self._device).probabilities)
-        evidence = load_file(folder / EVIDENCE)
-        return LoadedStream(engine, members, responses, source.card.concepts, **evidence)
-
-    def _answers(
-        self,
-        photos: Iterable[tuple[str, Callable[[], bytes]]],
-        exact: bool,
-        explain: bool,
-        always_answer: bool,
-    ) -> Iterator[Prediction]:
-        short_side = max(self.manifest.short_side_px, *(PAPER_VIEWS.sizes_px if exact else [0]))
-
-        def decoded(photo: tuple[str, Callable[[], bytes]]) -> tuple[Prediction, Pixels | None]:
+        def decoded(photo: _Photo) -> tuple[Prediction, Pixels | None]:
             path, content = photo
             try:
-                return {"path": path}, decode(content(), short_side)
+                return {"path": path}, decode(content(), max(sides))
             except UnreadablePhotoError as error:
                 return {"path": path, "error": str(error)}, None
 
-        queue = ahead(decoded, photos)
-        while chunk := list(islice(queue, crops_per_pass(self._device))):
+        queue, device = ahead(decoded, photos), self.ensemble.device
+        while chunk := list(islice(queue, crops_per_pass(device))):
             if readable := [(answer, pixels) for answer, pixels in chunk if pixels is not None]:
-                read = partial(self.read, [p for _, p in readable], exact=exact, explain=explain)
-                reading = within_memory(read, self._device)
-                self._fill([answer for answer, _ in readable], reading, always_answer)
+                within_memory(partial(self._fill, readable, asked), device)
             yield from (answer for answer, _ in chunk)
 
-    def _fill(self, answers: list[Prediction], reading: Reading, always_answer: bool) -> None:
-        probabilities = self.manifest.fusion.probabilities(reading.scores)
-        declined = self.manifest.declines(reading.scores, reading.affinities)
-        for place, answer in enumerate(answers):
-            best = int(probabilities[place].argmax())
-            answer["event"] = None if declined[place] and not always_answer else self.events[best]
+    def _fill(self, readable: list[tuple[Prediction, Pixels]], asked: _Asked) -> None:
+        photos = [pixels for _, pixels in readable]
+        cascade = self.manifest.cascade(fast=asked.fast, exact=asked.exact)
+        verdicts = cascade.verdicts(self.ensemble.read(photos, cascade, exact=asked.exact))
+        declined = self.manifest.declines(verdicts) & (not asked.always_answer)
+        responses = self.ensemble.responses(photos) if asked.explain else {}
+        for place, (answer, _) in enumerate(readable):
+            scores = verdicts.probabilities[place]
+            best = int(scores.argmax())
+            answer["event"] = None if declined[place] else self.events[best]
             answer["closest"] = self.events[best]
-            answer["scores"] = dict(zip(self.events, probabilities[place].tolist(), strict=True))
-            if reading.responses:
+            answer["scores"] = dict(zip(self.events, scores.tolist(), strict=True))
+            if responses:
                 answer["because"] = {
-                    name: _reasons(self.stream(name), responses[place], best)
-                    for name, responses in reading.responses.items()
+                    name: _reasons(self.ensemble.stream(name), found[place], best)
+                    for name, found in responses.items()
                 }
 
 
@@ -210,8 +141,7 @@ def _reasons(stream: LoadedStream, response: FloatArray, event: int) -> list[str
     return [stream.concepts[at] for at in np.argsort(-support)[:_REASONS] if support[at] > 0]
 
 
-def _photos(paths: Iterable[Location]) -> Iterator[tuple[str, Callable[[], bytes]]]:
-    """Each file's name, and how to get its bytes."""
+def _photos(paths: Iterable[Location]) -> Iterator[_Photo]:
     for path in (os.fspath(path) for path in paths):
         file = None
         for file in files_at(path):
@@ -220,7 +150,7 @@ def _photos(paths: Iterable[Location]) -> Iterator[tuple[str, Callable[[], bytes
             yield storage.printable(path), _no_photos
 
 
-def _named(file: str) -> tuple[str, Callable[[], bytes]]:
+def _named(file: str) -> _Photo:
     return storage.printable(file), partial(read_photo, file)
 
 

@@ -1,6 +1,6 @@
 """Tell when a photo shows none of the events."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy.special import log_softmax
@@ -26,6 +26,14 @@ class Rejection(Record):
 def event_prototypes(features: FloatArray, labels: IntArray) -> FloatArray:
     """Each event's mean source features: (photos, features) -> (events, features)."""
     return np.stack([features[labels == event].mean(axis=0) for event in range(labels.max() + 1)])
+
+
+def prototypes_by_fold(
+    features: FloatArray, labels: IntArray, seen: IntArray, held_out: Iterable[IntArray]
+) -> FloatArray:
+    """From the `seen` rows without each of the `held_out` sets: (folds, events, features)."""
+    rests = [np.setdiff1d(seen, rows) for rows in held_out]
+    return np.array([event_prototypes(features[rest], labels[rest]) for rest in rests])
 
 
 def affinity(features: FloatArray, prototypes: FloatArray) -> FloatArray:

@@ -6,7 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request
 
-from os2e.inference.recogniser import Prediction, Recogniser
+from os2e.inference.recogniser import Options, Prediction, Recogniser
 
 _MAX_BATCH = 32
 _PHOTO_BODY = {
@@ -28,11 +28,12 @@ def create_app(recogniser: Recogniser, *, max_bytes: int) -> FastAPI:
 
     @app.post("/predict", openapi_extra=_PHOTO_BODY)
     async def predict(
-        request: Request, explain: bool = False, always_answer: bool = False
+        request: Request, fast: bool = False, explain: bool = False, always_answer: bool = False
     ) -> dict[str, Any]:
         if request.headers.get("content-type", "").startswith("multipart/"):
             raise HTTPException(415, "send the photo itself as the body, not a form")
-        prediction = await answer(await _body(request, max_bytes), explain, always_answer)
+        options = Options(fast=fast, explain=explain, always_answer=always_answer)
+        prediction = await answer(await _body(request, max_bytes), options)
         if "error" in prediction:
             raise HTTPException(422, prediction["error"])
         return {key: value for key, value in prediction.items() if key != "path"}
@@ -52,24 +53,21 @@ async def _body(request: Request, max_bytes: int) -> bytes:
     return bytes(body)
 
 
-def _batched(recogniser: Recogniser) -> Callable[[bytes, bool, bool], Awaitable[Prediction]]:
+def _batched(recogniser: Recogniser) -> Callable[[bytes, Options], Awaitable[Prediction]]:
     """Requests that arrive while the networks are busy share the next batch."""
     busy = asyncio.Lock()
-    waiting: dict[tuple[bool, bool], list[tuple[bytes, asyncio.Future[Prediction]]]] = {}
+    waiting: dict[tuple[object, ...], list[tuple[bytes, asyncio.Future[Prediction]]]] = {}
 
-    async def answer(photo: bytes, explain: bool, always_answer: bool) -> Prediction:
+    async def answer(photo: bytes, options: Options) -> Prediction:
         mine: asyncio.Future[Prediction] = asyncio.get_running_loop().create_future()
-        queue = waiting.setdefault((explain, always_answer), [])
+        queue = waiting.setdefault(tuple(options.values()), [])
         queue.append((photo, mine))
         async with busy:
             while not mine.done():
                 batch, queue[:] = queue[:_MAX_BATCH], queue[_MAX_BATCH:]
                 try:
                     predictions = await asyncio.to_thread(
-                        recogniser.predict_bytes,
-                        [content for content, _ in batch],
-                        explain=explain,
-                        always_answer=always_answer,
+                        recogniser.predict_bytes, [content for content, _ in batch], **options
                     )
                 except Exception as error:
                     for _, future in batch:

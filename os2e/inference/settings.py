@@ -9,6 +9,7 @@ from os2e.records import Record
 CROP = 224
 StreamName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,31}$")]
 Ratio = Literal["keep", "square"]
+Shortcut = Literal["int8", "early-exit"]
 
 
 class View(NamedTuple):
@@ -48,13 +49,15 @@ class InferenceSettings(Record):
 
 class FusionSettings(Record):
     method: Literal["fitted", "equal"] = "fitted"
-    """Weights fitted on validation photos, or the paper's plain mean of the fine-tuned networks."""
+    """Views and weights from held-out photos, or the paper's mean of the fine-tuned networks."""
     ridge: float = Field(10.0, gt=0)
     """How hard fitted weights are pulled towards each other and towards zero."""
 
 
 class PackageSettings(Record):
     calibrate: bool = True
-    """Fit a temperature on validation photos."""
+    """Fit a temperature on held-out photos."""
     keep_known: float = Field(0.95, gt=0, le=1)
     """Share of photos of known events that get an answer; 1 never says "none of these"."""
+    shortcuts: tuple[Shortcut, ...] = ()
+    """Ways to predict faster. Each is kept only if accuracy holds on the held-out photos."""

@@ -9,16 +9,19 @@ from torch import Tensor, nn
 
 def class_token_only(block: Any) -> nn.Module:
     """A cheaper equal of a final block whose class token alone is used, if it is a plain one."""
-    attention = block.attn
-    plain = (
+    return _ClassTokenBlock(block) if is_plain(block) else block
+
+
+def is_plain(block: Any) -> bool:
+    """Whether this is timm's ViT block with ordinary attention."""
+    return (
         type(block) is timm.models.vision_transformer.Block
-        and type(attention) is timm.layers.Attention
+        and type(attention := block.attn) is timm.layers.Attention
         and attention.qkv.bias is not None
         and attention.gate is None
         and isinstance(attention.k_norm, nn.Identity)
         and isinstance(attention.norm, nn.Identity)
     )
-    return _ClassTokenBlock(block) if plain else block
 
 
 class _ClassTokenBlock(nn.Module):

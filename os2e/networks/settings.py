@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from os2e.records import Record
 
-TrainedBlocks = Annotated[int, Field(ge=1)] | Literal["all"]
+TrainedBlocks = Annotated[int, Field(ge=0)] | Literal["all"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 _SIGNED_IN = re.compile(r"https?://([^/]*@|.*[?&][^=&]*(token|sig|key|credential)[^=&]*=)", re.I)
 

@@ -39,7 +39,7 @@ class Top(nn.Module):
 
 @dataclass(frozen=True)
 class Trunk:
-    frozen: nn.Module
+    frozen: nn.Sequential
     """uint8 pixels (crops, height, width, 3) -> activations."""
     top: Top
     convolutional: bool
@@ -53,7 +53,7 @@ def cut(source: Source, trained_blocks: TrainedBlocks) -> Trunk:
     if type(network) is timm.models.ResNet:
         layers, readout = _resnet_layers(network)
     elif type(network) is timm.models.VisionTransformer:
-        layers, readout = _vit_layers(network)
+        layers, readout = _vit_layers(network, shorten_last=trained_blocks != 0)
     elif trained_blocks == "all":
         layers, readout = [_Call(network, "forward_features")], _Call(network, "forward_head")
     else:
@@ -72,9 +72,9 @@ def _resnet_layers(resnet: Any) -> tuple[list[nn.Module], nn.Module]:
     return [stem, *blocks], resnet.global_pool
 
 
-def _vit_layers(vit: Any) -> tuple[list[nn.Module], nn.Module]:
+def _vit_layers(vit: Any, *, shorten_last: bool) -> tuple[list[nn.Module], nn.Module]:
     blocks = list(vit.blocks)
-    if vit.global_pool == "token":
+    if vit.global_pool == "token" and shorten_last:
         blocks[-1] = class_token_only(blocks[-1])
     pool = vit.attn_pool or _PoolTokens(vit.global_pool, vit.num_prefix_tokens)
     readout = nn.Sequential(vit.norm, pool, vit.fc_norm, vit.head)

@@ -1,6 +1,6 @@
 """Every setting of a run. Each section is declared beside the code that it steers."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -47,6 +47,8 @@ class Settings(Record):
     """A sentence for any class whose name says little, such as `{"07": "a street parade"}`."""
     regimes: Annotated[tuple[Regime, ...], Field(min_length=1)] | None = None
     """The regimes to train. By default all, the data regime where there are auxiliary photos."""
+    selection: Literal["entropy", "random"] = "entropy"
+    """Select concepts by algorithm 1, or draw as many at random to compare."""
     diversity: float = Field(0.5, ge=0)
     """Algorithm 1's λ."""
     streams: tuple[StreamSettings, ...] = Field(min_length=1)

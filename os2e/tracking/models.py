@@ -35,7 +35,7 @@ _SIGNATURE = ModelSignature(
             ColSpec("string", "error", required=False),
         ]
     ),
-    params=ParamSchema([ParamSpec("always_answer", "boolean", False)]),
+    params=ParamSchema([ParamSpec(name, "boolean", False) for name in ("always_answer", "fast")]),
 )
 
 

@@ -1,4 +1,4 @@
-"""Fine-tune once without the validation photos, so that they can judge, and once more with them."""
+"""Fine-tune once without each held-out fold, so that it can judge, and once more to ship."""
 
 import copy
 from collections.abc import Sequence
@@ -9,11 +9,20 @@ import numpy as np
 import torch
 
 from os2e import progress
+from os2e.data.folds import deal_folds, judging
 from os2e.data.pack import Pack
 from os2e.inference.activations import cached_views
 from os2e.inference.calibration import log_of
 from os2e.inference.engine import Readout, joined
-from os2e.inference.members import HELD_OUT, NAMED_PROBE, PROBE, fits_of, network_path, networks_in
+from os2e.inference.members import (
+    FINAL,
+    HELD_OUT,
+    NAMED_PROBE,
+    PROBE,
+    network_path,
+    networks_in,
+    plan_fits,
+)
 from os2e.inference.settings import View
 from os2e.networks.heads import Head
 from os2e.networks.tensors import save_modules
@@ -54,7 +63,8 @@ def write_fits(
             scores = joined(engine.read_pack(pack, watched, one_crop, {"": network}, cached=cached))
         return float(-log_of(scores[""][np.arange(len(watched)), 0, labels[watched]]).mean())
 
-    fits = fits_of(pack, refit=settings.refit)
+    folds = judging(deal_folds(pack, supplies.seed), settings.folds)
+    fits = plan_fits(pack, folds, folder, refit=settings.refit)
     for index, (fit, rows) in enumerate(fits.items()):
         top, head = copy.deepcopy(engine.top), _first_head(supplies, fit, len(pack.events))
         auxiliary = REGIMES[regime](supplies, weight)
@@ -73,6 +83,9 @@ def write_fits(
             )
         if rank_and_count()[0] > 0:  # every rank holds the same network
             continue
+        if fit not in (HELD_OUT, FINAL):  # it never ships, and half the bytes judge as well
+            for parameter in top.parameters():
+                parameter.data = parameter.data.half()
         save_modules(network_path(folder, fit, regime), top=top, head=head)
         if fit == HELD_OUT:
             concepts = len(auxiliary.head.weight) if auxiliary else 0

@@ -7,8 +7,9 @@ from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 from os2e.arrays import FloatArray
+from os2e.data.folds import deal_folds, judging
 from os2e.data.pack import Pack
-from os2e.inference.members import NAMED_PROBE, PROBE, ZERO_SHOT, fits_of, network_path
+from os2e.inference.members import NAMED_PROBE, PROBE, ZERO_SHOT, network_path, plan_fits
 from os2e.networks.heads import Head
 from os2e.networks.tensors import save_modules
 from os2e.transfer.probe import Linear, fit_probe, out_of_fold, tune_probe
@@ -21,13 +22,15 @@ def write_frozen_heads(
     names: FloatArray | None,
     folder: Path,
     *,
+    folds: int,
     refit: bool,
     seed: int,
 ) -> None:
     """Write the probe and, given the events' zero-shot weights, zero-shot and the named probe."""
-    labels, events, train = pack.labels(), len(pack.events), pack.rows("train")
-    plain, named = tune_probe(features[train], labels[train], names, seed)
-    for fit, rows in fits_of(pack, refit=refit).items():
+    labels, events, seen = pack.labels(), len(pack.events), pack.rows("train", "val")
+    dealt = deal_folds(pack, seed)
+    plain, named = tune_probe(features[seen], labels[seen], dealt[seen], names)
+    for fit, rows in plan_fits(pack, judging(dealt, folds), folder, refit=refit).items():
         heads = {PROBE: fit_probe(features[rows], labels[rows], events, plain, None)}
         if names is not None:
             heads[ZERO_SHOT] = Linear(names, np.zeros(events))
@@ -36,6 +39,5 @@ def write_frozen_heads(
             save_modules(network_path(folder, fit, kind), head=Head(*linear, unit=True))
 
     # Second opinions on the training labels, for the report.
-    seen = pack.rows("train", "val")
-    logits = out_of_fold(features[seen], labels[seen], events, named, names, seed)
+    logits = out_of_fold(features[seen], labels[seen], dealt[seen], events, named, names)
     np.save(folder / "out-of-fold.npy", softmax(logits, axis=1).astype(np.float32))

@@ -9,9 +9,14 @@ from os2e.networks.files import source_files
 from os2e.networks.settings import SourceSettings
 
 _TEMPLATES = (
+    "{}",
     "a photo of {}.",
+    "a photo of a {}.",
     "a photo of a {} event.",
     "a news photo of {}.",
+    "a stock photo of {}.",
+    "an amateur snapshot of {}.",
+    "a photo of people doing {}.",
     "people at a {}.",
 )
 

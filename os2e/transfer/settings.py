@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
+from os2e.data.settings import MAX_FOLDS
 from os2e.records import Record
 
 Regime = Literal["initialization", "knowledge", "data"]
@@ -28,6 +29,8 @@ class TrainingSettings(Record):
     """Before the event head."""
     weight_decay: float = Field(0, ge=0)
     balance: bool = True
-    """Weight the loss so that every event counts the same, however many photos it has."""
+    """Train as if every event were equally common, however many photos it has."""
+    folds: int = Field(1, ge=1, le=MAX_FOLDS)
+    """Fits that hold photos out: the validation photos, then a quarter of the others each."""
     refit: bool = True
-    """After the fit that validation photos judge, train the shipped network on those too."""
+    """Train the shipped network once more, on the validation photos too."""

@@ -19,7 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from os2e import progress
 from os2e.arrays import IntArray
-from os2e.inference.calibration import balanced_weights
+from os2e.inference.calibration import log_priors
 from os2e.networks.devices import crops_per_pass, low_precision, mixed_precision
 from os2e.networks.heads import Head
 from os2e.networks.trunk import Top
@@ -55,8 +55,8 @@ class _Objective(nn.Module):
         super().__init__()
         self.top, self.head, self.auxiliary = top, head, auxiliary
         self._examples, self._dropout = examples, settings.dropout
-        labels = examples.labels
-        self._importance = balanced_weights(labels) if settings.balance else np.ones(len(labels))
+        priors = log_priors(examples.labels, len(head.weight)) * settings.balance
+        self._priors = torch.from_numpy(priors).to(head.weight.device)
 
     def forward(self, places: IntArray, seeds: IntArray) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss to lower, and its terms by name."""
@@ -65,8 +65,7 @@ class _Objective(nn.Module):
             features = self.top(self._examples.crops(rows, seeds))
         features = features.float()
         labels = torch.from_numpy(self._examples.labels[places]).to(device)
-        each = F.cross_entropy(self.head(features, self._dropout), labels, reduction="none")
-        events = (each * torch.from_numpy(self._importance[places]).float().to(device)).mean()
+        events = F.cross_entropy(self.head(features, self._dropout) + self._priors, labels)
         if not self.auxiliary:
             return events, {"train": events}
         second = self.auxiliary(self.top, features, rows, seeds)

@@ -11,3 +11,5 @@ streams:
     concepts: 150
     alpha: 0.25
     learning_rate: 1.0e-5
+training: {epochs: 2, folds: 5}
+package: {shortcuts: [int8, early-exit]}

@@ -11,4 +11,5 @@ streams:
     concepts: 150
     trained_blocks: 2
     learning_rate: 1.0e-4
-training: {epochs: 2}
+training: {epochs: 2, folds: 2}
+package: {shortcuts: [int8, early-exit]}

@@ -1,0 +1,66 @@
+"""Make a shortcut earn its place: try it against the exact path on held-out photos."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from os2e.arrays import FloatArray, IntArray
+from os2e.inference.bundle import Trial
+from os2e.inference.calibration import balanced_accuracy, balanced_weights
+from os2e.inference.readings import Reading
+from os2e.inference.routes import Cascade, Route
+
+MIN_PHOTOS = 50
+"""Fewer could not tell a harmful shortcut from a harmless one."""
+_MAX_LOSS, _MAX_MORE_ERRORS = 0.0025, 0.02
+"""Of the accuracy, and as a share of the exact path's errors."""
+_CHANCE = 1.645
+"""Standard errors that an observed loss may reach: one-sided, at 5%."""
+_THRESHOLDS = (0.99, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
+
+
+@dataclass(frozen=True)
+class Judge:
+    exact: FloatArray
+    """The exact path's probabilities: (photos, events)."""
+    labels: IntArray
+    floor: float
+    """The best frozen probe's accuracy, which no shortcut may take the model below."""
+
+    def trial(self, shortcut: str, probabilities: FloatArray) -> Trial:
+        shares, photos = (
+            balanced_weights(self.labels) / len(self.labels),
+            np.arange(len(self.labels)),
+        )
+        before, after = self.exact.argmax(axis=1), probabilities.argmax(axis=1)
+        allowed = min(_MAX_LOSS, _MAX_MORE_ERRORS * shares @ (1 - self.exact[photos, before]))
+        expected = shares @ (self.exact[photos, before] - self.exact[photos, after])
+        observed = shares * ((before == self.labels) * 1.0 - (after == self.labels))
+        exact, accuracy = (balanced_accuracy(p, self.labels) for p in (self.exact, probabilities))
+        holds = (
+            expected <= allowed
+            and observed.sum() <= allowed + _CHANCE * np.linalg.norm(observed)
+            and accuracy >= min(exact, self.floor)
+        )
+        return Trial(
+            shortcut=shortcut,
+            kept=holds,
+            photos=len(photos),
+            exact_accuracy=exact,
+            accuracy=accuracy,
+            same_answers=np.mean(before == after),
+            expected_loss=expected,
+        )
+
+    def earliest_exit(
+        self, full: Route, glance: Route, reading: Reading
+    ) -> tuple[float | None, Trial]:
+        """The lowest threshold down to which accuracy holds, if any, and its trial."""
+        passed = None
+        for sure in _THRESHOLDS:
+            probabilities, _ = Cascade(full, glance, sure).verdicts(reading)
+            trial = self.trial(f"early exit at {sure:.0%}", probabilities)
+            if not trial.kept:
+                break
+            passed = sure, trial
+        return passed or (None, trial)

@@ -1,0 +1,138 @@
+"""The frozen blocks of a ViT in 8 bits."""
+
+import copy
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from os2e.networks.class_token import is_plain
+from os2e.networks.int8.kernels import Linear, Ranges, as_bytes, rounded
+
+_TOKENS_PER_PASS = 1600
+"""So that a pass's activations stay in the CPU's caches."""
+_SMOOTHING = 0.75
+"""How much of the spread between channels moves from the inputs into the weights."""
+_HIDDEN_ZERO, _GELU_FLOOR = 24, 0.28
+"""The byte that stands for 0 in the MLP, and how far below 0 its activations reach."""
+_ACTIVATIONS = {  # oneDNN's function f, and the k in f(k x) / k
+    nn.GELU: (("gelu", "none"), 1.0),
+    timm.layers.GELU: (("gelu", "none"), 1.0),
+    timm.layers.GELUTanh: (("gelu", "tanh"), 1.0),
+    timm.layers.activations.QuickGELU: (("swish", ""), 1.702),
+}
+
+
+def supports(frozen: Any) -> bool:
+    if len(frozen) < 3 or not all(map(_is_usual, frozen[2:])):
+        return False
+    patches = frozen[1].network.patch_embed
+    return type(patches) is timm.layers.PatchEmbed and isinstance(patches.norm, nn.Identity)
+
+
+def _is_usual(block: Any) -> bool:
+    return (
+        is_plain(block)
+        and type(block.mlp) is timm.layers.Mlp
+        and type(block.mlp.act) in _ACTIVATIONS
+        and isinstance(block.norm1, nn.LayerNorm)
+        and all(isinstance(part, nn.Identity) for part in (block.ls1, block.ls2, block.mlp.norm))
+        and all(
+            m.bias is not None for m in block.modules() if isinstance(m, nn.Linear | nn.LayerNorm)
+        )
+    )
+
+
+def watched(frozen: Any) -> list[nn.Module]:
+    return [layer for b in frozen[2:] for layer in (b.attn.qkv, b.attn.proj, b.mlp.fc1)]
+
+
+class Int8Vit(nn.Module):
+    def __init__(self, frozen: Any, ranges: Ranges) -> None:
+        super().__init__()
+        normalise, embed, *blocks = frozen
+        self.embed = copy.deepcopy(embed)
+        self.embed.network.patch_embed = _Patches(self.embed.network.patch_embed, normalise)
+        self.blocks = nn.Sequential(*(_Block(block, ranges) for block in blocks))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        tokens = self.embed(pixels)
+        passes = tokens.split(max(1, _TOKENS_PER_PASS // tokens.shape[1]))
+        return torch.cat([self.blocks(part) for part in passes])
+
+
+class _Patches(nn.Module):
+    """Pixels are bytes already, so the normalisation moves into the patch embedding.
+
+    Rounding these weights would cost more than all the others, so what it drops is added back.
+    """
+
+    def __init__(self, embedding: Any, normalise: Any) -> None:
+        super().__init__()
+        self._size, (self._down, self._across) = embedding.img_size, embedding.patch_size
+        self._grid = (embedding.num_patches,) if embedding.flatten else embedding.grid_size
+        weight = embedding.proj.weight.movedim(1, 3) / normalise.std
+        shift = (weight * (128 - normalise.mean)).sum(dim=(1, 2, 3))
+        bias = 0 * shift if embedding.proj.bias is None else embedding.proj.bias
+        steps, scales = rounded(weight := weight.flatten(1))
+        self._coarse = Linear(weight, shift, zero=128)
+        self._fine = Linear(weight - steps * scales[:, None], bias, zero=128)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        if tuple(pixels.shape[1:3]) != tuple(self._size):
+            pixels = F.interpolate(pixels.movedim(3, 1), self._size, mode="bicubic").movedim(1, 3)
+        patches = pixels.unfold(1, self._down, self._down).unfold(2, self._across, self._across)
+        rows = patches.movedim(3, -1).flatten(3).flatten(0, 2)
+        tokens = self._coarse(rows).add_(self._fine(rows))
+        return tokens.view(len(pixels), *self._grid, -1)
+
+
+class _Smoothed:
+    """A linear layer on `scale` * inputs + `shift`, which fit in a byte (SmoothQuant)."""
+
+    def __init__(self, layer: Any, ranges: Ranges, gain: float = 1.0, **options: Any) -> None:
+        low, high = ranges[layer]
+        middle, reach = (low + high) / 2, ((high - low) / 2).clamp(min=1e-3)
+        largest = layer.weight.abs().amax(dim=0).clamp(min=1e-6)
+        steps = reach**_SMOOTHING / largest ** (1 - _SMOOTHING)
+        steps *= (reach / steps).max() / 127
+        self.scale, self.shift = 1 / steps, 128.5 - middle / steps
+        bias = gain * (layer.bias + layer.weight @ middle)
+        self.linear = Linear(layer.weight * (gain * steps), bias, zero=128, **options)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self.linear(as_bytes(torch.addcmul(self.shift, inputs, self.scale)))
+
+    def after(self, norm: Any) -> Any:
+        """The same behind a layer norm, which does the scaling for free."""
+        weight, bias = norm.weight * self.scale, norm.bias * self.scale + self.shift
+        linear, eps = self.linear, norm.eps
+        return lambda x: linear(as_bytes(F.layer_norm(x, weight.shape, weight, bias, eps)))
+
+
+class _Block(nn.Module):
+    def __init__(self, block: Any, ranges: Ranges) -> None:
+        super().__init__()
+        activation, gain = _ACTIVATIONS[type(block.mlp.act)]
+        self._heads = block.attn.num_heads
+        self._qkv = _Smoothed(block.attn.qkv, ranges).after(block.norm1)
+        self._project = _Smoothed(block.attn.proj, ranges)
+        self._widen = _Smoothed(block.mlp.fc1, ranges, gain, then=activation).after(block.norm2)
+        self._bias = block.mlp.fc2.bias.detach()
+        self._narrow = Linear(block.mlp.fc2.weight / gain, 0 * self._bias, zero=_HIDDEN_ZERO)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        rows = tokens.flatten(0, 1)
+        qkv = self._qkv(rows).view(*tokens.shape[:2], 3, self._heads, -1).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(*qkv).transpose(1, 2).reshape(len(rows), -1)
+        rows = self._project(mixed).add_(rows)
+
+        # A few tokens have hidden values many times the others', so each gets its own step.
+        hidden = self._widen(rows)
+        steps = hidden.amax(dim=1, keepdim=True) / (255 - _HIDDEN_ZERO)
+        steps.clamp_(min=_GELU_FLOOR / _HIDDEN_ZERO)
+        torch.addcmul(torch.tensor(_HIDDEN_ZERO + 0.5), hidden, 1 / steps, out=hidden)
+        rows.addcmul_(self._narrow(hidden.to(torch.uint8)), steps).add_(self._bias)
+        return rows.view(tokens.shape)

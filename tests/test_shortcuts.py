@@ -1,0 +1,116 @@
+import json
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.metrics import average_precision_score
+
+import os2e
+from os2e.errors import UserError
+from os2e.inference.engine import Engine
+from os2e.inference.fusion import equal_fusion
+from os2e.inference.readings import Reading
+from os2e.inference.routes import Route
+from os2e.inference.trials import Judge
+from os2e.networks import int8
+
+from runs import command, run_components
+from test_fusion import member
+from test_results import table
+
+LABELS = np.arange(2000) % 5
+
+
+def test_a_trial_passes_small_noise_and_fails_harm():
+    exact = member(LABELS, 2, 0)[:, 0]
+    judge, noise = Judge(exact, LABELS, 0), np.random.default_rng(1).normal(size=exact.shape)
+    slight, heavy = (judge.trial("", softmax(np.log(exact) + k * noise, 1)) for k in (0.05, 0.5))
+    assert slight.kept and slight.same_answers < 1
+    assert not heavy.kept and heavy.expected_loss > 0.005
+
+
+def test_a_shortcut_may_not_take_the_model_below_its_probe():
+    exact = member(LABELS, 2, 0)[:, 0]
+    exact[0] = [0.5, 0.49, 0.01, 0, 0]
+    shortcut = np.vstack([[0, 1, 0, 0, 0], exact[1:]])
+    passed = Judge(exact, LABELS, 0).trial("", shortcut)
+    assert passed.kept
+    assert not Judge(exact, LABELS, passed.exact_accuracy).trial("", shortcut).kept
+
+
+def test_the_exit_comes_later_for_a_weaker_glance_and_never_for_a_misleading_one():
+    def threshold(glanced):
+        scores = {"a/data": glanced, "b/data": member(LABELS, 2, 0)}
+        glance, full = (Route(fusion=equal_fusion([name]), rejection=None) for name in scores)
+        judge = Judge(scores["b/data"][:, 0], LABELS, 0)
+        return judge.earliest_exit(full, glance, Reading(scores, {}, 0 * LABELS))[0]
+
+    assert threshold(member(LABELS, 2, 0)) == 0.5
+    assert threshold(member(LABELS, 1, 1)) >= 0.8
+    assert threshold(member(np.roll(LABELS, 1), 4, 1)) is None
+
+
+@pytest.fixture(scope="module")
+def hasty(photos, config):
+    """Enough held-out photos for trials, and a fusion that keeps both streams and views."""
+    return run_components(
+        photos, config, "training.folds=5", "fusion.method=equal", "regimes=[initialization]"
+    )
+
+
+def scores_of(answers):
+    return np.array([list(answer["scores"].values()) for answer in answers])
+
+
+def test_the_run_reports_the_paths_that_predict_takes(hasty, photos):
+    recogniser, metrics = os2e.load(hasty.bundle, device="cpu"), hasty.summary.metrics
+    shortcuts = recogniser.manifest.shortcuts
+    assert shortcuts.sure and shortcuts.int8 == ["scenes"] * int8.is_available()
+    assert {trial.photos for trial in shortcuts.trials} == {64}
+
+    default = scores_of(recogniser.predict(photos / "test"))
+    stored = [[float(p) for p in list(row.values())[2:]] for row in table(hasty, "predictions")]
+    assert default == pytest.approx(np.array(stored), abs=1e-5 if shortcuts.int8 else 5e-3)
+    printed = command("predict", hasty.bundle, photos / "test", "--fast", "--json").stdout
+    truth = np.eye(4).repeat(4, axis=0)
+    fast = scores_of(json.loads(printed))
+    assert metrics["map_fast"] == pytest.approx(average_precision_score(truth, fast))
+    assert "early exit at" in (hasty.folder / "report.html").read_text(encoding="utf-8")
+
+
+def test_only_doubted_photos_get_more_than_a_glance_whatever_their_batch(
+    hasty, photos, monkeypatch
+):
+    recogniser, files = os2e.load(hasty.bundle), sorted((photos / "test").glob("*/*"))
+    passes, encode = [], Engine.encode
+    monkeypatch.setattr(Engine, "encode", lambda self, x: passes.append(len(x)) or encode(self, x))
+    glanced = recogniser.predict(files, fast=True)
+    assert passes == [16]
+
+    sure = np.median(scores_of(glanced).max(axis=1))
+    shortcuts = recogniser.manifest.shortcuts.model_copy(update={"sure": sure})
+    recogniser.manifest = recogniser.manifest.model_copy(update={"shortcuts": shortcuts})
+    stands = np.array([bool(a["event"]) and max(a["scores"].values()) >= sure for a in glanced])
+    passes.clear()
+    together = scores_of(recogniser.predict(files))
+    assert passes == [16] + 3 * [16 - stands.sum()]
+    assert (np.abs(together - scores_of(glanced)).max(axis=1) < 1e-6).tolist() == stands.tolist()
+    alone = scores_of([recogniser.predict(file)[0] for file in files])
+    assert alone == pytest.approx(together, abs=1e-5)
+
+
+def test_without_the_kernels_a_bundle_runs_in_floats(hasty, photos, monkeypatch):
+    usual = scores_of(os2e.load(hasty.bundle).predict(photos / "test", fast=True))
+    monkeypatch.setattr(int8, "is_available", lambda: False)
+    recogniser = os2e.load(hasty.bundle)
+    assert recogniser.ensemble.int8 == []
+    assert scores_of(recogniser.predict(photos / "test", fast=True)) == pytest.approx(
+        usual, abs=0.1
+    )
+
+
+def test_few_photos_prove_no_shortcut(trained):
+    shortcuts = os2e.load(trained.bundle).manifest.shortcuts
+    assert (shortcuts.int8, shortcuts.sure, shortcuts.trials) == ([], None, [])
+    with pytest.raises(UserError, match="one of fast and exact"):
+        os2e.load(trained.bundle).predict([], fast=True, exact=True)
