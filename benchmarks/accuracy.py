@@ -1,78 +1,101 @@
-"""Accuracy and time of os2e beside a logistic probe on frozen CLIP, from files to answers.
+"""Mean per-class accuracy of os2e beside frozen probes and zero-shot, on any dataset.
 
-    python benchmarks/accuracy.py DATA [options of `os2e run`]
+    python benchmarks/accuracy.py DATA [--seeds 3] [--best] [--peers CLIP ...] [--set KEY=VALUE]
 
-DATA holds train/CLASS and test/CLASS. os2e starts from an empty home unless OS2E_HOME is set.
+os2e starts from an empty home unless OS2E_HOME is set.
 """
 
-import json
-import os
-import subprocess
-import sys
+import argparse
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-import open_clip
-import torch
-from PIL import Image
-from sklearn.linear_model import LogisticRegressionCV
-from sklearn.metrics import balanced_accuracy_score
+
+from os2e.evaluation import metrics
+from os2e.evaluation.comparison import TEST_SCORES, Answers
+from os2e.tracking.runs import run_artifact
+from os2e.tracking.store import connect
+
+from command import home, os2e_run, sets
+from labelled import Dataset, read_dataset
+from probes import CLIP, NETWORKS, TEXT_TOWERS, fit_probe, zero_shot
 
 
-@torch.no_grad()
-def clip_probe(data: Path) -> float:
-    """What a user would write: one crop, L2-normalised features, C by 3-fold cross-validation."""
-    clip, _, prepare = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", "openai")
-    clip.eval()
+class Table:
+    """Prints rows as they come. Intervals are by a bootstrap over each event's test photos."""
 
-    def embedded(split: str) -> tuple[np.ndarray, list[str]]:
-        files = sorted(data.glob(f"{split}/*/*"))
-        batches = (files[start : start + 32] for start in range(0, len(files), 32))
-        inputs = (torch.stack([prepare(Image.open(file)) for file in batch]) for batch in batches)
-        features = torch.cat([clip.encode_image(batch, normalize=True) for batch in inputs])
-        return features.numpy(), [file.parent.name for file in files]
+    def __init__(self, labels: np.ndarray) -> None:
+        self._labels, self._counts = labels, metrics.resamples(labels)
+        self._drawn: dict[str, np.ndarray] = {}
+        self._accuracies: dict[str, float] = {}
 
-    probe = LogisticRegressionCV(
-        Cs=[1, 10, 100, 1000], cv=3, max_iter=1000, l1_ratios=(0,), scoring="accuracy",
-        use_legacy_attributes=False,
-    )  # fmt: skip
-    probe.fit(*embedded("train"))
-    features, labels = embedded("test")
-    return float(balanced_accuracy_score(labels, probe.predict(features)))
+    def add(self, name: str, *scores: np.ndarray, note: str = "") -> None:
+        """The mean of several runs, if several are given."""
+        each = [metrics.mean_accuracy(one, self._labels) for one in scores]
+        drawn = [metrics.resampled_accuracy(one, self._labels, self._counts) for one in scores]
+        self._accuracies[name], self._drawn[name] = np.mean(each), np.mean(drawn, axis=0)
+        low, high = metrics.middle_95(100 * self._drawn[name])
+        print(f"{name:28} {100 * np.mean(each):.1f} ({low:.1f} to {high:.1f})  {note}", flush=True)
 
-
-def os2e_run(data: Path, options: list[str], home: str) -> dict:
-    command = [Path(sys.executable).with_name("os2e"), "run", data, "--json", *options]
-    return json.loads(subprocess.check_output(command, env={"OS2E_HOME": home, **os.environ}))
-
-
-def main(data: Path, options: list[str]) -> None:
-    times = [time.perf_counter()]
-    peer = clip_probe(data)
-    times.append(time.perf_counter())
-    with TemporaryDirectory() as home:
-        for _ in ("first", "reused"):
-            ours = os2e_run(data, options, home)
-            times.append(time.perf_counter())
-    probe_seconds, first_seconds, reused_seconds = np.diff(times)
-
-    rows = {"CLIP probe": {"mean_accuracy": peer}, **ours["members"], "os2e": ours["metrics"]}
-    for name, figures in rows.items():
+    def compare(self, name: str, peer: str) -> None:
+        low, high = metrics.middle_95(100 * (self._drawn[name] - self._drawn[peer]))
+        ours, theirs = self._accuracies[name], self._accuracies[peer]
+        fewer = f"{(ours - theirs) / (1 - theirs):.0%} fewer errors" if theirs < 1 else ""
         print(
-            f"{name:24}",
-            *(f"{100 * figures[key]:.1f}" for key in ("mean_accuracy", "map") if key in figures),
+            f"{name} less {peer}: {100 * (ours - theirs):+.1f} ({low:+.1f} to {high:+.1f}) {fewer}"
         )
-    print(
-        "os2e's 95% intervals:",
-        {name: np.round(ends, 3).tolist() for name, ends in ours["intervals"].items()},
-    )
-    print(
-        f"CLIP probe {probe_seconds:.0f} s; os2e {first_seconds:.0f} s "
-        f"({first_seconds / probe_seconds:.1f} times as long), then {reused_seconds:.0f} s reused"
-    )
+
+
+def add_peer(table: Table, data: Dataset, network: str) -> float:
+    """Returns the probe's seconds, from files to answers."""
+    start, embed = time.perf_counter(), NETWORKS[network]()
+    train, test = embed(data.train.files), embed(data.test.files)
+    scores = fit_probe(train, data.train.labels).predict_proba(test)
+    seconds = time.perf_counter() - start
+    table.add(f"{network} probe", scores, note=f"{seconds:.0f} s")
+    if np.ptp(counts := np.bincount(data.train.labels)) > counts.mean():
+        weighted = fit_probe(train, data.train.labels, class_weight="balanced")
+        table.add("  with class weights", weighted.predict_proba(test))
+    if network in TEXT_TOWERS:
+        table.add(f"{network} zero-shot", zero_shot(network, data.events, test))
+    return seconds
+
+
+def add_run(table: Table, data: Dataset, name: str, *options: str) -> tuple[np.ndarray, float]:
+    run = os2e_run(data.folder, *options)
+    scores = Answers.load(run_artifact(connect(), run["run_id"], TEST_SCORES)).probabilities
+    keys = ("mean_accuracy_fast", "mean_accuracy_without_shortcuts", "val_mean_accuracy", "map")
+    others = ", ".join(f"{key} {100 * run['metrics'].get(key, np.nan):.1f}" for key in keys)
+    table.add(name, scores, note=f"{run['seconds']:.0f} s, run {run['run_id'][:8]}; {others}")
+    return scores, run["seconds"]
+
+
+def main(folder: Path, seeds: int, best: bool, peers: list[str], assignments: list[str]) -> None:
+    data, options = read_dataset(folder), sets(*assignments)
+    table = Table(data.test.labels)
+    wanted = [name for name in NETWORKS if name == CLIP or any(peer in name for peer in peers)]
+    seconds = {network: add_peer(table, data, network) for network in wanted}
+    runs = [
+        add_run(table, data, f"quick, seed {seed}", *options, *sets(f"seed={seed}"))
+        for seed in range(seeds)
+    ]
+    table.add("quick", *(scores for scores, _ in runs))
+    table.compare("quick", f"{CLIP} probe")
+    first, again = runs[0][1], os2e_run(folder, *options)["seconds"]
+    print(f"quick's first run took {first / seconds[CLIP]:.1f} times as long as the CLIP probe;")
+    print(f"with nothing changed it takes {again:.1f} s, {again / first:.1%} of that.", flush=True)
+    if best:
+        add_run(table, data, "best", "--preset", "best", *options)
+        for network in wanted[-2:]:
+            table.compare("best", f"{network} probe")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("folder", type=Path, metavar="DATA")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--best", action="store_true", help="also run that preset")
+    parser.add_argument("--peers", nargs="+", default=list(NETWORKS), help="CLIP always runs")
+    parser.add_argument("--set", dest="assignments", action="append", default=[])
+    with home():
+        main(**vars(parser.parse_args()))

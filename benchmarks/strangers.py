@@ -16,8 +16,9 @@ from sklearn.metrics import roc_auc_score
 
 import os2e
 from os2e.data.decoding import decode
+from os2e.inference.routes import Cascade
 
-from accuracy import os2e_run
+from command import os2e_run
 
 
 def main(data: Path, unrelated: Path, options: list[str]) -> None:
@@ -35,14 +36,15 @@ def main(data: Path, unrelated: Path, options: list[str]) -> None:
                 link = Path(scratch, "known", folder.parent.name, folder.name)
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(folder)
-        home = os.environ.setdefault("OS2E_HOME", f"{scratch}/home")
-        recogniser = os2e.load(os2e_run(Path(scratch, "known"), options, home)["run_id"])
+        os.environ.setdefault("OS2E_HOME", f"{scratch}/home")
+        recogniser = os2e.load(os2e_run(Path(scratch, "known"), *options)["run_id"])
         manifest, ours, plain = recogniser.manifest, [], []
         for start in range(0, len(files), 32):
             photos = [
                 decode(f.read_bytes(), manifest.short_side_px) for f in files[start : start + 32]
             ]
-            scores, affinities, _ = recogniser.read(photos)
+            reading = recogniser.ensemble.read(photos, Cascade(manifest.full))
+            scores, affinities = reading.scores, reading.affinities(manifest.fusion)
             ours += list(manifest.rejection.familiarity(manifest.fusion.logits(scores), affinities))
             plain += list(manifest.fusion.probabilities(scores).max(axis=1))
 

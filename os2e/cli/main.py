@@ -1,6 +1,8 @@
 """The entry point: the table of commands, and how errors end."""
 
+import atexit
 import errno
+import gc
 import sys
 
 import typer
@@ -8,6 +10,8 @@ import typer
 from os2e.cli import browse, compare, inspect, predict, run, ship, submit
 from os2e.cli.output import plain
 from os2e.errors import UserError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="Turn a folder of labelled photos into an event recogniser.",
@@ -36,6 +40,10 @@ for command in (
 
 
 def main() -> None:
+    # Loading torch and MLflow makes a million lasting objects, which the collector would walk
+    # again and again, and once more at exit: a third of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         app()
     except UserError as error:

@@ -26,10 +26,11 @@ _ACTIVATIONS = {  # oneDNN's function f, and the k in f(k x) / k
 
 
 def supports(frozen: Any) -> bool:
-    if len(frozen) < 3 or not all(map(_is_usual, frozen[2:])):
-        return False
-    patches = frozen[1].network.patch_embed
-    return type(patches) is timm.layers.PatchEmbed and isinstance(patches.norm, nn.Identity)
+    return (
+        len(frozen) > 2
+        and all(map(_is_usual, frozen[2:]))
+        and type(frozen[1].network.patch_embed) is timm.layers.PatchEmbed
+    )
 
 
 def _is_usual(block: Any) -> bool:
@@ -53,40 +54,41 @@ class Int8Vit(nn.Module):
     def __init__(self, frozen: Any, ranges: Ranges) -> None:
         super().__init__()
         normalise, embed, *blocks = frozen
-        self.embed = copy.deepcopy(embed)
-        self.embed.network.patch_embed = _Patches(self.embed.network.patch_embed, normalise)
+        self.embed, self._size = copy.deepcopy(embed), tuple(normalise.size)
+        patches = self.embed.network.patch_embed
+        patches.proj = _Patches(patches.proj, normalise)
         self.blocks = nn.Sequential(*(_Block(block, ranges) for block in blocks))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        tokens = self.embed(pixels)
+        images = pixels.movedim(3, 1)
+        if images.shape[2:] != self._size:
+            images = F.interpolate(images, self._size, mode="bicubic")
+        tokens = self.embed(images)
         passes = tokens.split(max(1, _TOKENS_PER_PASS // tokens.shape[1]))
         return torch.cat([self.blocks(part) for part in passes])
 
 
 class _Patches(nn.Module):
-    """Pixels are bytes already, so the normalisation moves into the patch embedding.
+    """Pixels are bytes already, so the normalisation moves into the patches' convolution.
 
     Rounding these weights would cost more than all the others, so what it drops is added back.
     """
 
-    def __init__(self, embedding: Any, normalise: Any) -> None:
+    def __init__(self, conv: Any, normalise: Any) -> None:
         super().__init__()
-        self._size, (self._down, self._across) = embedding.img_size, embedding.patch_size
-        self._grid = (embedding.num_patches,) if embedding.flatten else embedding.grid_size
-        weight = embedding.proj.weight.movedim(1, 3) / normalise.std
+        self._down, self._across = conv.kernel_size
+        weight = conv.weight.movedim(1, 3) / normalise.std
         shift = (weight * (128 - normalise.mean)).sum(dim=(1, 2, 3))
-        bias = 0 * shift if embedding.proj.bias is None else embedding.proj.bias
+        bias = 0 * shift if conv.bias is None else conv.bias
         steps, scales = rounded(weight := weight.flatten(1))
         self._coarse = Linear(weight, shift, zero=128)
         self._fine = Linear(weight - steps * scales[:, None], bias, zero=128)
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        if tuple(pixels.shape[1:3]) != tuple(self._size):
-            pixels = F.interpolate(pixels.movedim(3, 1), self._size, mode="bicubic").movedim(1, 3)
-        patches = pixels.unfold(1, self._down, self._down).unfold(2, self._across, self._across)
-        rows = patches.movedim(3, -1).flatten(3).flatten(0, 2)
+    def forward(self, images: Tensor) -> Tensor:
+        patches = images.unfold(2, self._down, self._down).unfold(3, self._across, self._across)
+        rows = patches.movedim(1, -1).flatten(3).flatten(0, 2)
         tokens = self._coarse(rows).add_(self._fine(rows))
-        return tokens.view(len(pixels), *self._grid, -1)
+        return tokens.view(len(images), *patches.shape[2:4], -1).movedim(3, 1)
 
 
 class _Smoothed:

@@ -1,0 +1,63 @@
+"""A dataset's files, split as os2e splits it, for the peers to read."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+
+from os2e.data.datasets import list_photos, set_test_apart
+from os2e.data.ingest import ingest
+from os2e.data.settings import PhotoSettings, SplitSettings
+
+
+class Photos(NamedTuple):
+    files: list[str]
+    labels: np.ndarray
+
+    def some(self, count: int) -> "Photos":
+        """In a fixed random order, taken from the events in turn."""
+        order = np.lexsort((np.random.default_rng(0).random(len(self.labels)), self.labels))
+        ranks = np.arange(len(order)) - np.searchsorted(self.labels[order], self.labels[order])
+        rows = order[np.argsort(ranks, kind="stable")[:count]]
+        return Photos([self.files[row] for row in rows], self.labels[rows])
+
+    def accuracy(self, answers: np.ndarray) -> float:
+        """The mean over events."""
+        right = np.asarray(answers) == self.labels
+        return float(np.mean([right[self.labels == e].mean() for e in np.unique(self.labels)]))
+
+
+class Dataset(NamedTuple):
+    folder: Path
+    events: list[str]
+    train: Photos
+    """With the validation photos."""
+    test: Photos
+
+
+def read_dataset(folder: Path) -> Dataset:
+    """Any layout that `os2e run` takes, on this disk."""
+    listing = list_photos(str(folder.resolve()), PhotoSettings())
+    locations, parts = {p.path: p.location for p in listing.photos}, set_test_apart(listing)
+    found = {False: [], True: []}
+    for name, part in parts.items():
+        with TemporaryDirectory() as scratch:
+            catalogue = ingest(
+                part.photos,
+                Path(scratch),
+                PhotoSettings(),
+                split=SplitSettings() if name == "train" else None,
+                make_test="test" not in parts,
+                keep_pixels=False,
+            ).catalogue
+        for path, event, split in zip(
+            catalogue.paths, catalogue.events, catalogue.splits, strict=True
+        ):
+            found[split == "test"].append((locations[path], event))
+    events = sorted({event for _, event in found[False]})
+    train, test = (
+        Photos([file for file, _ in side], np.array([events.index(event) for _, event in side]))
+        for side in found.values()
+    )
+    return Dataset(folder, events, train, test)
