@@ -5,7 +5,7 @@ DRAWN := drawn-photos
 
 SERVERS := .venv/servers
 
-.PHONY: install run test test-cluster lint
+.PHONY: install run test test-cluster lint bench gpu-kit
 
 install: .venv/installed
 
@@ -36,6 +36,21 @@ $(SERVERS)/installed: .venv/installed
 	micromamba create --quiet --yes --prefix "$$PWD/$(SERVERS)" --channel conda-forge \
 		etcd kubernetes-client kubernetes-server kustomize postgresql seaweedfs
 	touch $@
+
+# Speed beside the peers, on the labelled photos in DATA. ARGS may name rows, or a --model.
+bench: .venv/peers-installed
+	@test -n "$$DATA" || { echo "Name the photos: make bench DATA=folder"; exit 2; }
+	$(BIN)/python benchmarks/speed.py "$$DATA" $(ARGS)
+
+.venv/peers-installed: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	touch $@
+
+# What benchmarks/gpu.py needs on a machine that has torch and timm, and no way to download more.
+GPU_PYTHON ?= 3.12
+gpu-kit: install
+	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --only-binary :all: \
+		--python-version $(GPU_PYTHON) pydantic pillow-heif
 
 lint: install
 	$(BIN)/ruff check .

@@ -152,12 +152,13 @@ def _plan_stream(
         descriptions=settings.descriptions if has_words else {},
         folds=settings.training.folds,
         refit=settings.training.refit,
+        softened=settings.training.head == "softened",
         seed=settings.seed,
     )
     branches = {_FROZEN: planner.add(f"probe/{name}", probing, train)}
 
     for regime in settings.regimes_of(stream):
-        inputs = train | ({"probe": branches[_FROZEN]} if settings.training.head == "probe" else {})
+        inputs = train | ({"probe": branches[_FROZEN]} if settings.training.head != "fresh" else {})
         if regime == "knowledge":
             coded = {"responses": train["responses"], "select": selected}
             inputs |= {"select": selected, "codes": planner.add(f"soft-codes/{name}", inputs=coded)}
@@ -167,7 +168,7 @@ def _plan_stream(
         training = finetune.Config(
             regime=regime,
             weight={"knowledge": stream.alpha, "data": stream.beta}.get(regime, 0),
-            training=settings.training,
+            training=settings.training_of(stream),
             learning_rate=stream.learning_rate,
             trained_blocks=blocks,
             views=settings.response_views,

@@ -21,6 +21,7 @@ class Config(Record):
     descriptions: dict[str, str]
     folds: int = 1
     refit: bool
+    softened: bool = False
     seed: int
 
 
@@ -38,6 +39,5 @@ def work(job: Workspace) -> None:
             names = zero_shot_weights(config.text.source, pack.events, config.descriptions)
         config.text.check_files()
     features = np.load(job.input("responses") / "features.npy")
-    write_frozen_heads(
-        features, pack, names, job.output, folds=config.folds, refit=config.refit, seed=config.seed
-    )
+    fitting = config.model_dump(include={"folds", "refit", "softened", "seed"})
+    write_frozen_heads(features, pack, names, job.output, **fitting)

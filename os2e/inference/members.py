@@ -18,6 +18,8 @@ FROZEN_KINDS = (PROBE, ZERO_SHOT, NAMED_PROBE)
 
 HELD_OUT, FINAL = "held-out", "final"
 """The fit that never saw the validation photos, and the one that ships."""
+SOFTENED = "softened"
+"""The folder of the heads that fine-tuning starts from, by fit. They are not members."""
 _FOLDS = "folds.npy"
 
 Scores = dict[str, FloatArray]

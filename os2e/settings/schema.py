@@ -32,6 +32,8 @@ class StreamSettings(Record):
     trained_blocks: TrainedBlocks = 1
     """How many of the trunk's last blocks are fine-tuned, or "all"."""
     learning_rate: float = Field(1e-5, gt=0)
+    epoch_share: float = Field(1, gt=0)
+    """The share of `training.epochs` that this stream trains for."""
 
 
 class Settings(Record):
@@ -63,6 +65,11 @@ class Settings(Record):
     def regimes_of(self, stream: StreamSettings) -> list[Regime]:
         wanted = [regime for regime in REGIME_NAMES if regime in (self.regimes or REGIME_NAMES)]
         return [regime for regime in wanted if regime != "data" or stream.auxiliary]
+
+    def training_of(self, stream: StreamSettings) -> TrainingSettings:
+        return self.training.model_copy(
+            update={"epochs": self.training.epochs * stream.epoch_share}
+        )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

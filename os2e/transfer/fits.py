@@ -19,6 +19,7 @@ from os2e.inference.members import (
     HELD_OUT,
     NAMED_PROBE,
     PROBE,
+    SOFTENED,
     network_path,
     networks_in,
     plan_fits,
@@ -93,6 +94,10 @@ def write_fits(
 
 
 def _first_head(supplies: Supplies, fit: str, events: int) -> Head:
+    if supplies.settings.head == "softened":
+        return supplies.engine.load_network(networks_in(supplies.folders["probe"], SOFTENED)[fit])[
+            1
+        ]
     if supplies.settings.head == "probe":
         probes = networks_in(supplies.folders["probe"], fit)
         return supplies.engine.load_network(probes.get(NAMED_PROBE, probes[PROBE]))[1]

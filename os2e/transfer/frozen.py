@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from os2e.arrays import FloatArray
 from os2e.data.folds import deal_folds, judging
 from os2e.data.pack import Pack
-from os2e.inference.members import NAMED_PROBE, PROBE, ZERO_SHOT, network_path, plan_fits
+from os2e.inference.members import NAMED_PROBE, PROBE, SOFTENED, ZERO_SHOT, network_path, plan_fits
 from os2e.networks.heads import Head
 from os2e.networks.tensors import save_modules
 from os2e.transfer.probe import Linear, fit_probe, out_of_fold, tune_probe
@@ -24,9 +24,13 @@ def write_frozen_heads(
     *,
     folds: int,
     refit: bool,
+    softened: bool,
     seed: int,
 ) -> None:
-    """Write the probe and, given the events' zero-shot weights, zero-shot and the named probe."""
+    """Write the probe and, given the events' zero-shot weights, zero-shot and the named probe.
+
+    With `softened`, also write the head that each fit's fine-tuning starts from.
+    """
     labels, events, seen = pack.labels(), len(pack.events), pack.rows("train", "val")
     dealt = deal_folds(pack, seed)
     plain, named = tune_probe(features[seen], labels[seen], dealt[seen], names)
@@ -37,6 +41,10 @@ def write_frozen_heads(
             heads[NAMED_PROBE] = fit_probe(features[rows], labels[rows], events, named, names)
         for kind, linear in heads.items():
             save_modules(network_path(folder, fit, kind), head=Head(*linear, unit=True))
+        if softened:  # a probe that fits its photos already would leave the trunk nothing to learn
+            half = named._replace(learnt_share=0.5)
+            linear = fit_probe(features[rows], labels[rows], events, half, names)
+            save_modules(network_path(folder, SOFTENED, fit), head=Head(*linear, unit=True))
 
     # Second opinions on the training labels, for the report.
     logits = out_of_fold(features[seen], labels[seen], dealt[seen], events, named, names)

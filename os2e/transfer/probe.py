@@ -30,6 +30,8 @@ class Tuning(NamedTuple):
     trust: float
     """How much of the names' classifier the weights are pulled towards, instead of zero."""
     temperature: float = 1.0
+    learnt_share: float = 1.0
+    """How much is kept of what the photos add to the names' classifier."""
 
 
 def fit_probe(
@@ -53,7 +55,7 @@ def fit_probe(
     start = np.zeros(events * x.shape[1])
     options = {"maxiter": 200, "ftol": 1e-6}
     best = scipy.optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
-    learnt = best.x.reshape(events, -1)
+    learnt = tuning.learnt_share * best.x.reshape(events, -1)
     weight = learnt[:, :-1] / scale + prior
     bias = learnt[:, -1] - weight @ centre
     return Linear(weight / tuning.temperature, bias / tuning.temperature)

@@ -12,8 +12,8 @@ REGIME_NAMES: tuple[Regime, ...] = get_args(Regime)
 
 
 class TrainingSettings(Record):
-    head: Literal["probe", "fresh"] = "probe"
-    """Start the event head from the frozen probe, or at random as the paper does."""
+    head: Literal["probe", "softened", "fresh"] = "probe"
+    """The event head starts from the probe, from half of what that learnt, or at random."""
     crops: Literal["cached", "random"] = "cached"
     """Train on the cached activations of the response views, or on the paper's random crops."""
     optimizer: Literal["adamw", "sgd"] = "adamw"

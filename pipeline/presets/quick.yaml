@@ -6,10 +6,11 @@ streams:
     concepts: 300
     alpha: 0.125
     learning_rate: 1.0e-4
+    epoch_share: 0.33  # it is the slowest to train, and has the least say
   - name: scenes
     source: {kind: vocabulary, model: timm/vit_base_patch32_clip_224.openai, classes: scenes}
     concepts: 150
     alpha: 0.25
-    learning_rate: 1.0e-5
-training: {epochs: 2, folds: 5}
+    learning_rate: 4.0e-5
+training: {head: softened, epochs: 3, folds: 5}
 package: {shortcuts: [int8, early-exit]}

@@ -1,0 +1,161 @@
+"""Photos a second on a GPU, beside timm with a DataLoader, bfloat16 and channels-last.
+
+    python benchmarks/gpu.py [--model resnet50] [--photos 1024] [--device cuda]
+
+It needs neither KFP, MLflow nor a download: the weights are random and the pictures are blotches,
+so it says nothing about accuracy. `make gpu-kit` fetches the two small libraries that a machine
+with only torch and timm lacks.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+sys.path += [str(Path(__file__).parents[1] / name) for name in ("", ".gpu-kit")]
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+
+from os2e.data.decoding import decode, read_photo
+from os2e.data.ingest import ingest
+from os2e.data.listing import Listed
+from os2e.data.settings import PhotoSettings
+from os2e.inference.engine import Engine, Readout
+from os2e.inference.settings import PAPER_VIEWS
+from os2e.networks.card import SourceCard
+from os2e.networks.devices import crops_per_pass
+from os2e.networks.heads import Head
+from os2e.networks.sources import Source
+from os2e.networks.trunk import cut
+from os2e.parallel import ahead
+from os2e.transfer.crops import centre_crops, random_crops
+from os2e.transfer.settings import TrainingSettings
+from os2e.transfer.training import Examples, finetune
+
+from predicting import plain_crops
+
+EVENTS, EPOCHS, BATCH = 8, 4, 64
+
+
+def engine_of(model: str, blocks: int | str, device: torch.device) -> tuple[Engine, Head]:
+    network, half = timm.create_model(model, num_classes=0).eval(), (0.5, 0.5, 0.5)
+    card = SourceCard(
+        origin="", licence="", architecture=model, arguments={}, mean=half, std=half,
+        concepts=[], concept_ids=[],
+    )  # fmt: skip
+    head = Head(0.01 * torch.randn(EVENTS, network.num_features), torch.zeros(EVENTS), unit=True)
+    return Engine(cut(Source(card, network, head), blocks), device), head.to(device)
+
+
+def os2e_training(model: str, device: torch.device, files: list[str], blocks: int | str) -> None:
+    """Ingest and the pass that fills the cache are part of the time."""
+    (engine, head), rows = engine_of(model, blocks, device), np.arange(len(files))
+    with TemporaryDirectory() as scratch:
+        pack = ingest([Listed(file, file, "") for file in files], Path(scratch), PhotoSettings())
+        crops = random_crops(engine, pack)
+        if blocks != "all":
+            crops = centre_crops(engine, pack, rows, Path(scratch, "crops.bin"))
+        examples = Examples(crops, rows, rows % EVENTS)
+        settings = TrainingSettings(epochs=EPOCHS, batch_size=BATCH)
+        finetune(engine.top, head, examples, None, settings, learning_rate=1e-4, seed=0)
+
+
+def os2e_prediction(model: str, device: torch.device, files: list[str]) -> None:
+    (engine, head), size = engine_of(model, 1, device), crops_per_pass(device)
+    for start in range(0, len(files), size):
+        photos = list(
+            ahead(lambda file: decode(read_photo(file), 512), files[start : start + size])
+        )
+        engine.read(photos, PAPER_VIEWS.all, {"": Readout(engine.top, head.probabilities)})
+
+
+def _loader(files: list[str], collate: Callable, size: int, **options: bool) -> object:
+    workers = min(os.cpu_count(), 16)
+    return torch.utils.data.DataLoader(
+        files, size, collate_fn=collate, num_workers=workers, persistent_workers=True,
+        pin_memory=torch.cuda.is_available(), **options,
+    )  # fmt: skip
+
+
+def _augmented(prepare: Callable, files: list[str]) -> torch.Tensor:
+    return torch.stack([prepare(Image.open(file)) for file in files])
+
+
+def _cropped(files: list[str]) -> torch.Tensor:
+    return torch.from_numpy(np.concatenate([plain_crops(f, ("keep", "square")) for f in files]))
+
+
+def timm_training(model: str, device: torch.device, files: list[str]) -> None:
+    network = timm.create_model(model, num_classes=EVENTS)
+    optimizer = torch.optim.AdamW(
+        network.to(device, memory_format=torch.channels_last).parameters()
+    )
+    prepare = timm.data.create_transform(224, is_training=True, color_jitter=None)
+    loader = _loader(files, partial(_augmented, prepare), BATCH, shuffle=True)
+    for images in (batch for _ in range(EPOCHS) for batch in loader):
+        images = images.to(device, non_blocking=True, memory_format=torch.channels_last)
+        labels = torch.arange(len(images), device=device) % EVENTS
+        with torch.autocast(device.type, torch.bfloat16, enabled=device.type != "cpu"):
+            torch.nn.functional.cross_entropy(network(images), labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+@torch.no_grad()
+def timm_prediction(model: str, device: torch.device, files: list[str]) -> None:
+    network = timm.create_model(model, num_classes=EVENTS).eval()
+    network.to(device, memory_format=torch.channels_last)
+    for crops in _loader(files, _cropped, 4):
+        images = crops.to(device, non_blocking=True).permute(0, 3, 1, 2) / 127.5 - 1
+        with torch.autocast(device.type, torch.bfloat16, enabled=device.type != "cpu"):
+            network(images).softmax(dim=1).view(-1, 54, EVENTS).mean(dim=1).cpu()
+
+
+def race(contenders: dict[str, Callable], photos: int, *arguments: object) -> None:
+    """Four turns each, of which the first only warms up. The last contender is the peer."""
+    seconds = {name: [] for name in contenders}
+    for _ in range(4):
+        for name, work in contenders.items():
+            start = time.perf_counter()
+            work(*arguments)
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
+            seconds[name].append(time.perf_counter() - start)
+    peer = np.array(list(seconds.values())[-1][1:])
+    for name, (_, *times) in seconds.items():
+        rate, ratio = photos / statistics.median(times), np.median(peer / times)
+        print(f"{name:36} {rate:8.1f} photos/s  {ratio:5.1f}×", flush=True)
+
+
+def main(model: str, photos: int, device: str) -> None:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("there is no GPU here; --device cpu tries the script itself")
+    with TemporaryDirectory() as scratch:
+        files = [f"{scratch}/{number}.jpg" for number in range(photos)]
+        for number, file in enumerate(files):
+            blotches = np.random.default_rng(number).integers(0, 256, (48, 64, 3), dtype=np.uint8)
+            Image.fromarray(blotches).resize((1024, 768)).save(file, quality=90)
+        trainers = {
+            "training: os2e, last block, cached": partial(os2e_training, blocks=1),
+            "training: os2e, all blocks": partial(os2e_training, blocks="all"),
+            "training: timm": timm_training,
+        }
+        race(trainers, EPOCHS * photos, model, torch.device(device), files)
+        predictors = {"six views: os2e": os2e_prediction, "54 crops: timm": timm_prediction}
+        race(predictors, photos // 2, model, torch.device(device), files[: photos // 2])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("--model", default="resnet50", help="a ResNet of timm")
+    parser.add_argument("--photos", type=int, default=1024)
+    parser.add_argument("--device", default="cuda")
+    main(**vars(parser.parse_args()))

@@ -1,0 +1,164 @@
+"""Contenders that label files."""
+
+import sys
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+
+from labelled import Dataset
+
+Work = Callable[[list[str]], list]
+RESNET = "resnet18.a1_in1k"
+
+
+def os2e_predict(model: str, data: Dataset, **options: bool) -> Work:
+    import os2e
+
+    recogniser = os2e.load(model, device="cpu")
+    recogniser.predict(data.train.files[0], **options)
+    return lambda files: [
+        data.events.index(answer["closest"]) for answer in recogniser.predict(files, **options)
+    ]
+
+
+def clip_probe(data: Dataset) -> Work:
+    from probes import CLIP, NETWORKS, fit_probe
+
+    embed = NETWORKS[CLIP]()
+    probe = fit_probe(embed(data.train.files), data.train.labels)
+    return lambda files: probe.predict(embed(files)).tolist()
+
+
+def resnet_head(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """A probe's weights and biases, for the contenders that run the same ResNet."""
+    from probes import NETWORKS, fit_probe
+
+    probe = fit_probe(NETWORKS["ResNet-18"]()(data.train.files), data.train.labels)
+    return probe.coef_.astype(np.float32), probe.intercept_.astype(np.float32)
+
+
+def plain_crops(file: str, ratios: tuple[str, ...]) -> np.ndarray:
+    """The paper's nine crops at each of three sizes: uint8 (crops, 224, 224, 3)."""
+    image, crops = Image.open(file).convert("RGB"), []
+    for ratio in ratios:
+        for size in (256, 384, 512):
+            scaled = [round(side * size / min(image.size)) for side in image.size]
+            width, height = scaled if ratio == "keep" else (size, size)
+            resized = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+            for y in (0, (height - 224) // 2, height - 224):
+                crops += [
+                    resized[y : y + 224, x : x + 224] for x in (0, (width - 224) // 2, width - 224)
+                ]
+    return np.stack(crops)
+
+
+def _normalised(crops: np.ndarray) -> np.ndarray:
+    mean, std = np.float32([123.675, 116.28, 103.53]), np.float32([58.395, 57.12, 57.375])
+    return np.ascontiguousarray(((crops - mean) / std).transpose(0, 3, 1, 2))
+
+
+def _engine() -> tuple:
+    import torch
+
+    from os2e.inference.engine import Engine
+    from os2e.networks.settings import SourceSettings
+    from os2e.networks.sources import build_source
+    from os2e.networks.trunk import cut
+
+    source = build_source(SourceSettings(kind="timm", model=RESNET))
+    return Engine(cut(source, 1), torch.device("cpu")), source.head
+
+
+def _reader(engine: object, head: object, views: list) -> Callable[[list[str]], np.ndarray]:
+    from os2e.data.decoding import decode, read_photo
+    from os2e.inference.engine import Readout
+    from os2e.parallel import ahead
+
+    def read(files: list[str]) -> np.ndarray:
+        photos = list(ahead(lambda file: decode(read_photo(file), 512), files))
+        return engine.read(photos, views, {"": Readout(engine.top, head.probabilities)})[""].mean(1)
+
+    return read
+
+
+def _calibration_crops(data: Dataset) -> np.ndarray:
+    files = data.train.some(64).files
+    return np.stack([plain_crops(f, ("keep", "square"))[n % 54] for n, f in enumerate(files)])
+
+
+def os2e_six_views(data: Dataset, head: tuple) -> Work:
+    import torch
+
+    from os2e.inference.settings import PAPER_VIEWS
+    from os2e.networks import int8
+    from os2e.networks.heads import Head
+
+    engine, _ = _engine()
+    if int8.is_available():
+        ranges = int8.measure_ranges(
+            engine.frozen, torch.tensor(_calibration_crops(data)).split(16)
+        )
+        engine = engine.in_int8({layer: extremes.numpy() for layer, extremes in ranges.items()})
+    read = _reader(engine, Head(*head, unit=True), PAPER_VIEWS.all)
+    read(data.train.files[:1])
+    return lambda files: read(files).argmax(axis=1).tolist()
+
+
+def openvino_54_crops(data: Dataset, head: tuple) -> Work:
+    """Normalisation is part of the graph, and the next photo is cut while one is in the network."""
+    sys.modules["openvino_telemetry"] = None  # without it, neither library can report its use
+    import nncf
+    import openvino as ov
+    import timm
+    import torch
+    from scipy.special import softmax
+
+    from os2e.arrays import unit_rows
+    from os2e.parallel import ahead
+
+    network = timm.create_model(RESNET, pretrained=True, num_classes=0).eval()
+    graph = ov.convert_model(
+        network, example_input=torch.zeros(1, 3, 224, 224), input=[9, 3, 224, 224]
+    )
+    samples = _normalised(_calibration_crops(data))[:63].reshape(7, 9, 3, 224, 224)
+    steps = ov.preprocess.PrePostProcessor(
+        nncf.quantize(graph, nncf.Dataset(samples), subset_size=7)
+    )
+    steps.input().tensor().set_element_type(ov.Type.u8).set_layout(ov.Layout("NHWC"))
+    steps.input().model().set_layout(ov.Layout("NCHW"))
+    floats = steps.input().preprocess().convert_element_type(ov.Type.f32)
+    floats.mean([123.675, 116.28, 103.53]).scale([58.395, 57.12, 57.375])
+    compiled = ov.Core().compile_model(steps.build(), "CPU")
+
+    def answer(crops: np.ndarray) -> int:
+        features = np.concatenate([compiled(view)[0] for view in np.split(crops, 6)])
+        return int(softmax(unit_rows(features) @ head[0].T + head[1], axis=1).mean(axis=0).argmax())
+
+    def work(files: list[str]) -> list:
+        return [*map(answer, ahead(lambda file: plain_crops(file, ("keep", "square")), files))]
+
+    work(data.train.files[:1])
+    return work
+
+
+def os2e_responses() -> Work:
+    from os2e.inference.settings import PAPER_VIEWS
+
+    read = _reader(*_engine(), [view for view in PAPER_VIEWS.all if view.ratio == "square"])
+    return lambda files: list(read(files))
+
+
+def plain_responses() -> Work:
+    """A photo's 27 crops make one batch."""
+    import timm
+    import torch
+
+    network = timm.create_model(RESNET, pretrained=True).eval().requires_grad_(False)
+    return lambda files: [
+        network(torch.from_numpy(_normalised(plain_crops(file, ("square",)))))
+        .softmax(1)
+        .mean(0)
+        .numpy()
+        for file in files
+    ]
