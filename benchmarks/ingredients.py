@@ -17,7 +17,6 @@ from labelled import read_dataset
 
 SCENES_ALONE = "streams=[{name: scenes}]"
 PEOPLE = "{kind: vocabulary, model: timm/vit_base_patch32_clip_224.openai, classes: people}"
-HARD = ["streams.scenes.learning_rate=2e-4", "training.epochs=4"]
 
 
 def variants(events: list[str], objects: str | None, scenes: str | None) -> dict[str, list[str]]:
@@ -38,10 +37,8 @@ def variants(events: list[str], objects: str | None, scenes: str | None) -> dict
         found["auxiliary-objects"] = [*found["objects"], f"streams.objects.auxiliary={objects}"]
     if scenes:
         helped = [SCENES_ALONE, f"streams.scenes.auxiliary={scenes}"]
-        strong = ["streams.scenes.alpha=2", "streams.scenes.beta=2"]
         found["auxiliary-scenes"] = helped
-        found["hard"] = [*helped, *HARD]
-        found["hard-strong"] = [*helped, *HARD, *strong]
+        found["hard"] = [*helped, "streams.scenes={learning_rate: 3e-4, alpha: 1, beta: 1}"]
     return found
 
 

@@ -45,7 +45,7 @@ def test_the_exit_comes_later_for_a_weaker_glance_and_never_for_a_misleading_one
         judge = Judge(scores["b/data"][:, 0], LABELS, 0)
         return judge.earliest_exit(full, glance, Reading(scores, {}, 0 * LABELS))[0]
 
-    assert threshold(member(LABELS, 2, 0)) == 0.5
+    assert threshold(member(LABELS, 2, 0)) <= 0.6
     assert threshold(member(LABELS, 1, 1)) >= 0.8
     assert threshold(member(np.roll(LABELS, 1), 4, 1)) is None
 

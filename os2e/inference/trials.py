@@ -17,6 +17,8 @@ _MAX_LOSS, _MAX_MORE_ERRORS = 0.0025, 0.02
 _CHANCE = 1.645
 """Standard errors that an observed loss may reach: one-sided, at 5%."""
 _THRESHOLDS = (0.99, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5)
+_FEW_PHOTOS = 0.1
+"""A lower threshold is not worth its risk unless it settles this share of the photos more."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,13 @@ class Judge:
     def earliest_exit(
         self, full: Route, glance: Route, reading: Reading
     ) -> tuple[float | None, Trial]:
-        """The lowest threshold down to which accuracy holds, if any, and its trial."""
-        passed = None
+        """The threshold to stop at, if accuracy holds at any, and its trial."""
+        passed = []
         for sure in _THRESHOLDS:
-            probabilities, _ = Cascade(full, glance, sure).verdicts(reading)
-            trial = self.trial(f"early exit at {sure:.0%}", probabilities)
+            cascade = Cascade(full, glance, sure)
+            trial = self.trial(f"early exit at {sure:.0%}", cascade.verdicts(reading).probabilities)
             if not trial.kept:
                 break
-            passed = sure, trial
-        return passed or (None, trial)
+            passed.append((sure, trial, cascade.in_doubt(reading).mean()))
+        worthwhile = (each[:2] for each in passed if each[2] <= passed[-1][2] + _FEW_PHOTOS)
+        return next(worthwhile, (None, trial))
