@@ -1,6 +1,6 @@
 """Photos a second on a GPU, beside timm with a DataLoader, bfloat16 and channels-last.
 
-    python benchmarks/gpu.py [--model resnet50] [--photos 1024] [--device cuda]
+    python benchmarks/gpu.py [--model resnet50] [--photos 1024] [--batch 64] [--device cuda]
 
 It needs neither KFP, MLflow nor a download: the weights are random and the pictures are blotches,
 so it says nothing about accuracy. `make gpu-kit` fetches the two small libraries that a machine
@@ -42,7 +42,7 @@ from os2e.transfer.training import Examples, finetune
 
 from predicting import plain_crops
 
-EVENTS, EPOCHS, BATCH = 8, 4, 64
+EVENTS, EPOCHS = 8, 4
 
 
 def engine_of(model: str, blocks: int | str, device: torch.device) -> tuple[Engine, Head]:
@@ -55,7 +55,9 @@ def engine_of(model: str, blocks: int | str, device: torch.device) -> tuple[Engi
     return Engine(cut(Source(card, network, head), blocks), device), head.to(device)
 
 
-def os2e_training(model: str, device: torch.device, files: list[str], blocks: int | str) -> None:
+def os2e_training(
+    model: str, device: torch.device, files: list[str], batch: int, blocks: int | str
+) -> None:
     """Ingest and the pass that fills the cache are part of the time."""
     (engine, head), rows = engine_of(model, blocks, device), np.arange(len(files))
     with TemporaryDirectory() as scratch:
@@ -64,7 +66,7 @@ def os2e_training(model: str, device: torch.device, files: list[str], blocks: in
         if blocks != "all":
             crops = centre_crops(engine, pack, rows, Path(scratch, "crops.bin"))
         examples = Examples(crops, rows, rows % EVENTS)
-        settings = TrainingSettings(epochs=EPOCHS, batch_size=BATCH)
+        settings = TrainingSettings(epochs=EPOCHS, batch_size=batch)
         finetune(engine.top, head, examples, None, settings, learning_rate=1e-4, seed=0)
 
 
@@ -93,14 +95,14 @@ def _cropped(files: list[str]) -> torch.Tensor:
     return torch.from_numpy(np.concatenate([plain_crops(f, ("keep", "square")) for f in files]))
 
 
-def timm_training(model: str, device: torch.device, files: list[str]) -> None:
+def timm_training(model: str, device: torch.device, files: list[str], batch: int) -> None:
     network = timm.create_model(model, num_classes=EVENTS)
     optimizer = torch.optim.AdamW(
         network.to(device, memory_format=torch.channels_last).parameters()
     )
     prepare = timm.data.create_transform(224, is_training=True, color_jitter=None)
-    loader = _loader(files, partial(_augmented, prepare), BATCH, shuffle=True)
-    for images in (batch for _ in range(EPOCHS) for batch in loader):
+    loader = _loader(files, partial(_augmented, prepare), batch, shuffle=True)
+    for images in (each for _ in range(EPOCHS) for each in loader):
         images = images.to(device, non_blocking=True, memory_format=torch.channels_last)
         labels = torch.arange(len(images), device=device) % EVENTS
         with torch.autocast(device.type, torch.bfloat16, enabled=device.type != "cpu"):
@@ -135,7 +137,7 @@ def race(contenders: dict[str, Callable], photos: int, *arguments: object) -> No
         print(f"{name:36} {rate:8.1f} photos/s  {ratio:5.1f}×", flush=True)
 
 
-def main(model: str, photos: int, device: str) -> None:
+def main(model: str, photos: int, batch: int, device: str) -> None:
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("there is no GPU here; --device cpu tries the script itself")
     with TemporaryDirectory() as scratch:
@@ -148,7 +150,7 @@ def main(model: str, photos: int, device: str) -> None:
             "training: os2e, all blocks": partial(os2e_training, blocks="all"),
             "training: timm": timm_training,
         }
-        race(trainers, EPOCHS * photos, model, torch.device(device), files)
+        race(trainers, EPOCHS * photos, model, torch.device(device), files, batch)
         predictors = {"six views: os2e": os2e_prediction, "54 crops: timm": timm_prediction}
         race(predictors, photos // 2, model, torch.device(device), files[: photos // 2])
 
@@ -157,5 +159,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--model", default="resnet50", help="a ResNet of timm")
     parser.add_argument("--photos", type=int, default=1024)
+    parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--device", default="cuda")
     main(**vars(parser.parse_args()))

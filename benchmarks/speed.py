@@ -73,7 +73,8 @@ def responses(data: Dataset, model: Model) -> None:
         return set(Study.of(np.array(found), photos.labels, 300, 0.5).selected.tolist())
 
     def quality(found: list) -> str:
-        return f"{len(selected(found) & selected(results['plain loop'].answers))} of 300 concepts shared"
+        shared = selected(found) & selected(results["plain loop"].answers)
+        return f"{len(shared)} of 300 concepts shared"
 
     show(
         f"ResNet-18's responses to 27 crops, {len(photos.files)} photos",

@@ -44,6 +44,15 @@ def accuracies_without_and_with(names):
         yield ((sample(unseen, 3) @ weight.T + bias).argmax(axis=1) == unseen).mean()
 
 
+def test_a_softened_probe_lies_halfway_between_the_names_and_the_probe():
+    labels, tuning = np.arange(48) % 6, Tuning(freedom=3, trust=0.5)
+    whole, half = (
+        fit_probe(sample(labels, 1), labels, 6, tuning._replace(learnt_share=share), CENTRES).weight
+        for share in (1, 0.5)
+    )
+    assert half == pytest.approx((whole + 0.5 * CENTRES) / 2)
+
+
 def test_telling_names_help():
     without, named = accuracies_without_and_with(30 * CENTRES)
     assert named > without + 0.1

@@ -10,6 +10,7 @@ import pytest
 import os2e
 from os2e.components.ingest import ingest
 from os2e.components.plan import pending
+from os2e.concepts.study import Study
 from os2e.errors import UserError
 from os2e.pipeline.photos import STAGES
 from os2e.tracking.models import find_bundle
@@ -41,6 +42,16 @@ def test_one_streams_alpha_retrains_one_branch(trained, photos, config):
         "infer/scenes/knowledge/test",
     }
     assert only_plan(photos, config, "streams.scenes.alpha=0.5").redone == branch | AFTER_FUSE
+
+
+def test_random_concepts_replace_the_selected_and_leave_the_probe(photos, small):
+    runs = [
+        run_components(photos, small, "streams.objects.concepts=4", f"selection={way}")
+        for way in ("entropy", "random")
+    ]
+    telling, drawn = (Study.load(run.output("select/objects")).selected.tolist() for run in runs)
+    assert len(set(drawn)) == 4 and drawn != telling
+    assert "probe" not in runs[1].redone_stages
 
 
 def test_other_views_retrain_nothing(trained, photos, config):

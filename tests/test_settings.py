@@ -25,6 +25,14 @@ def test_the_paper_preset_is_the_papers():
     ]
     assert sum(view.grid**2 for view in paper.response_views.all) == 27
     assert sum(view.grid**2 for view in paper.inference.views.all) == 54
+    assert paper.inference.exact
+
+
+def test_best_adds_a_stream_to_quick_so_that_it_reuses_quicks_stages():
+    quick, best = load_settings("quick"), load_settings("best")
+    assert best.streams[:-1] == quick.streams
+    assert [best.training_of(stream).epochs for stream in best.streams] == [0.99, 3, 3]
+    assert best.training == quick.training
 
 
 def test_assignments_win_over_a_file_which_wins_over_the_preset(tmp_path):

@@ -184,6 +184,8 @@ def test_the_server_agrees_and_takes_only_bytes_up_to_its_limit(trained, files, 
             replies = list(clients.map(post, [file.read_bytes() for file in files]))
         assert_same([reply.json() for reply in replies], expected)
         assert "because" in post(files[0].read_bytes(), "?explain=true").json()
+        glanced = os2e.load(trained.bundle).predict(files[0], fast=True)
+        assert_same([post(files[0].read_bytes(), "?fast=true").json()], glanced)
         assert post(bytes(files[0])).status_code == 422
         assert post(bytes(10**6 + 1)).status_code == 413
         assert post(iter([bytes(10**6), b"undeclared"])).status_code == 413

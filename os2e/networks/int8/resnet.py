@@ -12,7 +12,8 @@ from os2e.networks.int8.kernels import Ranges, as_bytes, rounded
 _PIXELS_PER_PASS = 16 * 224**2
 """So that a pass's activations stay in the CPU's caches."""
 _BLOCKS = (timm.models.resnet.BasicBlock, timm.models.resnet.Bottleneck)
-_PLAIN = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.Identity, nn.Sequential, *_BLOCKS)
+_STEM = [nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d]
+_PLAIN = (*_STEM, nn.Identity, nn.Sequential, *_BLOCKS)
 
 
 class _Grid(NamedTuple):
@@ -31,7 +32,7 @@ def supports(frozen: Any) -> bool:
     return (
         len(frozen) > 2
         and all(type(layer) in _PLAIN for layer in frozen[1:].modules())
-        and isinstance(frozen[1][0], nn.Conv2d)
+        and [type(layer) for layer in frozen[1]] == _STEM
         and all(block.downsample is None or len(block.downsample) == 2 for block in frozen[2:])
     )
 
