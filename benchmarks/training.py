@@ -33,7 +33,14 @@ def fastai_fine_tune() -> Work:
     def work(data: Dataset) -> list:
         table = pd.DataFrame({"file": data.train.files, "label": data.train.labels})
         loaders = ImageDataLoaders.from_df(
-            table, "/", valid_pct=0.01, seed=0, item_tfms=Resize(224), bs=BATCH, device="cpu"
+            table,
+            "/",
+            valid_pct=0.01,
+            seed=0,
+            item_tfms=Resize(224),
+            bs=BATCH,
+            device="cpu",
+            num_workers=0,
         )
         learner = vision_learner(loaders, RESNET)
         with learner.no_bar(), learner.no_logging():

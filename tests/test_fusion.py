@@ -64,6 +64,14 @@ def test_a_probe_that_beats_the_fusion_on_held_out_photos_ships_instead():
     assert list(guarded_fusion(scores, labels, 10).weights) == ["a/probe"]
 
 
+def test_when_the_fusion_loses_to_a_probe_a_still_better_member_ships():
+    labels = np.arange(40) % 5
+    timid = softmax(1e-3 * np.eye(5)[labels], axis=1)[:, None]
+    flawed = np.concatenate([timid[1:2], timid[1:]])
+    scores = {"a/probe": flawed, "a/named-probe": timid, "a/data": member(labels, 1.5, 0)}
+    assert list(guarded_fusion(scores, labels, 10).weights) == ["a/named-probe"]
+
+
 def test_the_temperature_undoes_overconfidence():
     labels = np.arange(3000) % 5
     temperature, _ = fit_temperature(3 * np.log(member(labels, 1.5, 0)[:, 0]), labels)

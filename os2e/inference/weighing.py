@@ -68,9 +68,15 @@ def lean_fusion(
 
 
 def guarded_fusion(held_out: Scores, labels: IntArray, ridge: float) -> Fusion:
-    """The lean fusion, unless a frozen probe alone makes fewer errors on the held-out photos."""
-    candidates = [lean_fusion(held_out, labels, ridge).fusion, *probes_of(held_out)]
-    return max(candidates, key=lambda fusion: balanced_accuracy(fusion.logits(held_out), labels))
+    """The lean fusion. If a frozen probe makes fewer held-out errors, the best single member."""
+
+    def accuracy(fusion: Fusion) -> float:
+        return balanced_accuracy(fusion.logits(held_out), labels)
+
+    fusion = lean_fusion(held_out, labels, ridge).fusion
+    if all(accuracy(probe) <= accuracy(fusion) for probe in probes_of(held_out)):
+        return fusion
+    return max((equal_fusion([member]) for member in held_out), key=accuracy)
 
 
 def probes_of(scores: Scores) -> list[Fusion]:
