@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-sys.path += [str(Path(__file__).parents[1] / name) for name in ("", ".gpu-kit")]
+sys.path += [str(Path(__file__).resolve().parents[1] / name) for name in ("", ".gpu-kit")]
 
 import numpy as np
 import timm
