@@ -11,7 +11,7 @@ from os2e import progress
 from os2e.arrays import Pixels
 from os2e.data.datasets import check_events, check_losses
 from os2e.data.decoding import UnreadablePhotoError, decode, read_photo
-from os2e.data.duplicates import duplicate_sets, fingerprint
+from os2e.data.duplicates import SIDE, duplicate_sets, fingerprint
 from os2e.data.listing import Listed, Rejected
 from os2e.data.pack import PIXELS, Catalogue, Pack
 from os2e.data.settings import PhotoSettings, Split, SplitSettings
@@ -67,14 +67,17 @@ def _decode_all(
             return Rejected(path=photo.path, reason=str(error))
         return pixels, fingerprint(pixels), hashlib.sha256(content).hexdigest()[:32]
 
-    readable, digests, fingerprints, rejected = [], [], [], []
+    readable, digests, rejected = [], [], []
+    # Kept one by one, fingerprints would pin the freed photos around them in the threads' heaps.
+    fingerprints = bytearray()
     for photo, outcome in zip(progress.tracked(photos), ahead(attempt, photos), strict=True):
         if isinstance(outcome, Rejected):
             rejected.append(outcome)
             continue
         readable.append(photo)
-        fingerprints.append(outcome[1])
+        fingerprints += outcome[1].tobytes()
         digests.append(outcome[2])
         if keep:
             keep(outcome[0])
-    return readable, digests, np.array(fingerprints, dtype=np.uint8), rejected
+    stacked = np.frombuffer(fingerprints, np.uint8).reshape(-1, SIDE, SIDE, 3)
+    return readable, digests, stacked, rejected
