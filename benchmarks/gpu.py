@@ -76,7 +76,9 @@ def os2e_prediction(model: str, device: torch.device, files: list[str]) -> None:
         photos = list(
             ahead(lambda file: decode(read_photo(file), 512), files[start : start + size])
         )
-        engine.read(photos, PAPER_VIEWS.all, {"": Readout(engine.top, head.probabilities)})
+        engine.pooling().read(
+            photos, PAPER_VIEWS.all, {"": Readout(engine.top, head.probabilities)}
+        )
 
 
 def _loader(files: list[str], collate: Callable, size: int, **options: bool) -> object:

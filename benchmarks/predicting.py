@@ -58,7 +58,7 @@ def _normalised(crops: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(((crops - mean) / std).transpose(0, 3, 1, 2))
 
 
-def _engine() -> tuple:
+def _engine(trained_blocks: int) -> tuple:
     import torch
 
     from os2e.inference.engine import Engine
@@ -67,19 +67,21 @@ def _engine() -> tuple:
     from os2e.networks.trunk import cut
 
     source = build_source(SourceSettings(kind="timm", model=RESNET))
-    return Engine(cut(source, 1), torch.device("cpu")), source.head
+    return Engine(cut(source, trained_blocks), torch.device("cpu")), source.head
+
+
+def _decoded(files: list[str]) -> list[np.ndarray]:
+    from os2e.data.decoding import decode, read_photo
+    from os2e.parallel import ahead
+
+    return list(ahead(lambda file: decode(read_photo(file), 512), files))
 
 
 def _reader(engine: object, head: object, views: list) -> Callable[[list[str]], np.ndarray]:
-    from os2e.data.decoding import decode, read_photo
     from os2e.inference.engine import Readout
-    from os2e.parallel import ahead
 
-    def read(files: list[str]) -> np.ndarray:
-        photos = list(ahead(lambda file: decode(read_photo(file), 512), files))
-        return engine.read(photos, views, {"": Readout(engine.top, head.probabilities)})[""].mean(1)
-
-    return read
+    readouts = {"": Readout(engine.top, head.probabilities)}
+    return lambda files: engine.read(_decoded(files), views, readouts)[""].mean(axis=1)
 
 
 def _calibration_crops(data: Dataset) -> np.ndarray:
@@ -88,19 +90,16 @@ def _calibration_crops(data: Dataset) -> np.ndarray:
 
 
 def os2e_six_views(data: Dataset, head: tuple) -> Work:
-    import torch
-
+    """As in the peer, the whole trunk is frozen and in 8 bits."""
     from os2e.inference.settings import PAPER_VIEWS
     from os2e.networks import int8
     from os2e.networks.heads import Head
 
-    engine, _ = _engine()
+    engine, _ = _engine(0)
     if int8.is_available():
-        ranges = int8.measure_ranges(
-            engine.frozen, torch.tensor(_calibration_crops(data)).split(16)
-        )
-        engine = engine.in_int8({layer: extremes.numpy() for layer, extremes in ranges.items()})
-    read = _reader(engine, Head(*head, unit=True), PAPER_VIEWS.all)
+        photos = _decoded(data.train.some(int8.CALIBRATION_PHOTOS).files)
+        engine = engine.in_int8(engine.measure_ranges(photos, PAPER_VIEWS.all))
+    read = _reader(engine.pooling(), Head(*head, unit=True), PAPER_VIEWS.all)
     read(data.train.files[:1])
     return lambda files: read(files).argmax(axis=1).tolist()
 
@@ -142,10 +141,13 @@ def openvino_54_crops(data: Dataset, head: tuple) -> Work:
     return work
 
 
-def os2e_responses() -> Work:
+def os2e_responses(data: Dataset) -> Work:
+    from os2e.concepts.responses import TRIAL_PHOTOS, in_int8_if_faithful
     from os2e.inference.settings import PAPER_VIEWS
 
-    read = _reader(*_engine(), [view for view in PAPER_VIEWS.all if view.ratio == "square"])
+    (engine, head), photos = _engine(1), _decoded(data.train.some(TRIAL_PHOTOS).files)
+    views = [view for view in PAPER_VIEWS.all if view.ratio == "square"]
+    read = _reader(in_int8_if_faithful(engine, head, photos, views), head, views)
     return lambda files: list(read(files))
 
 

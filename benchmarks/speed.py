@@ -66,7 +66,10 @@ def responses(data: Dataset, model: Model) -> None:
     from os2e.concepts.study import Study
 
     photos = data.train.some(max(96, len(data.events)))
-    contenders = {"os2e": predicting.os2e_responses, "plain loop": predicting.plain_responses}
+    contenders = {
+        "os2e": partial(predicting.os2e_responses, data),
+        "plain loop": predicting.plain_responses,
+    }
     results = take_turns(contenders, thirds(photos.files))
 
     def selected(found: list) -> set[int]:

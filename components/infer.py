@@ -25,6 +25,8 @@ class Config(Record):
     inference: InferenceSettings
     trained_blocks: TrainedBlocks
     device: Device
+    unpooled: bool = False
+    """Set where format 1 would have pooled the crops, so that a rerun scores them anew."""
 
 
 def work(job: Workspace) -> None:

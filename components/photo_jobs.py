@@ -129,6 +129,7 @@ def _plan_stream(
         trained_blocks=blocks,
         cache=settings.training.crops == "cached",
         exact=settings.inference.exact,
+        int8=settings.response_views.grid > 1 and "int8" in settings.package.shortcuts,
         device=settings.device,
     )
     seen = {}
@@ -189,6 +190,7 @@ def _plan_stream(
                 inference=settings.inference,
                 trained_blocks=blocks,
                 device=settings.device,
+                unpooled=settings.inference.views.grid > 1 and not settings.inference.exact,
             )
             inputs = {**photos_seen, "networks": trained}
             job = planner.add(f"{task}/{split}", scoring, inputs, task=task, photos=sizes[split])

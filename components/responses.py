@@ -23,11 +23,14 @@ class Config(Record):
     trained_blocks: TrainedBlocks
     cache: bool
     exact: bool
+    int8: bool = False
     device: Device
 
 
 def work(job: Workspace) -> None:
-    from os2e.concepts.responses import write_responses
+    import numpy as np
+
+    from os2e.concepts.responses import TRIAL_PHOTOS, in_int8_if_faithful, write_responses
     from os2e.data.pack import Pack
     from os2e.inference.engine import open_engine
     from os2e.networks.devices import within_memory
@@ -38,5 +41,9 @@ def work(job: Workspace) -> None:
     engine, source = open_engine(
         job.input("source"), config.trained_blocks, config.device, exact=config.exact
     )
+    if config.int8 and not config.exact:  # the same photos judge in every shard
+        sample = np.random.default_rng(0).permutation(len(pack))[:TRIAL_PHOTOS]
+        photos = [pack.pixels[row] for row in sample]
+        engine = in_int8_if_faithful(engine, source.head, photos, config.views.all)
     write = partial(write_responses, engine, source.head, pack, rows, config.views.all, job.output)
     within_memory(partial(write, cache=config.cache), engine.device)

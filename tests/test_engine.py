@@ -21,9 +21,10 @@ DEVICES = [
 ]
 
 
-def read(settings, photos, *, exact=False, device="cpu", views=PAPER_VIEWS.all):
+def read(settings, photos, *, exact=False, pooled=False, device="cpu", views=PAPER_VIEWS.all):
     source = build_source(settings)
     engine = Engine(cut(source, 1), torch.device(device), exact=exact)
+    engine = engine.pooling() if pooled else engine
     readout = Readout(engine.top, source.head.to(device).probabilities)
     return engine.read(photos, views, {"p": readout})["p"]
 
@@ -55,7 +56,7 @@ def test_pooled_crops_are_close_to_separate_ones_with_one_pass_a_view(classifier
     exact = read(classifier[0], PHOTOS, exact=True)
     passes, encode = [], Engine.encode
     monkeypatch.setattr(Engine, "encode", lambda self, x: passes.append(len(x)) or encode(self, x))
-    pooled = read(classifier[0], PHOTOS)
+    pooled = read(classifier[0], PHOTOS, pooled=True)
     assert sum(passes) == 6 * len(PHOTOS)
     assert len(passes) < sum(passes)  # photos share batches
     between_photos = np.abs(exact - np.roll(exact, 1, axis=0)).mean()
@@ -65,8 +66,8 @@ def test_pooled_crops_are_close_to_separate_ones_with_one_pass_a_view(classifier
 def test_a_photos_scores_do_not_depend_on_its_batch(classifier, clip):
     for settings in (classifier[0], clip[0]):
         views = [View("keep", 256, 3), View("square", 224, 1)]
-        alone = np.concatenate([read(settings, [photo], views=views) for photo in PHOTOS])
-        assert read(settings, PHOTOS, views=views) == pytest.approx(alone, abs=1e-5)
+        alone = np.concatenate([read(settings, [p], views=views, pooled=True) for p in PHOTOS])
+        assert read(settings, PHOTOS, views=views, pooled=True) == pytest.approx(alone, abs=1e-5)
 
 
 def test_crop_geometry_on_a_case_worked_on_paper():

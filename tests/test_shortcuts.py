@@ -114,3 +114,15 @@ def test_few_photos_prove_no_shortcut(trained):
     assert (shortcuts.int8, shortcuts.sure, shortcuts.trials) == ([], None, [])
     with pytest.raises(UserError, match="one of fast and exact"):
         os2e.load(trained.bundle).predict([], fast=True, exact=True)
+
+
+def test_crops_are_pooled_only_if_that_passes_its_trial(photos, small, monkeypatch):
+    grid = ("inference.views.grid=2", "inference.views.sizes_px=[256]", "training.folds=5")
+    run = run_components(photos, small, *grid, "package.shortcuts=[pooled-crops]")
+    recogniser = os2e.load(run.bundle)
+    (trial,) = recogniser.manifest.shortcuts.trials
+    assert trial.shortcut == "pooled crops objects"
+    passes, encode = [], Engine.encode
+    monkeypatch.setattr(Engine, "encode", lambda self, x: passes.append(len(x)) or encode(self, x))
+    recogniser.predict(next((photos / "test").glob("*/*")))
+    assert set(passes) == {1 if trial.kept else 4}

@@ -1,5 +1,6 @@
 """Put the test photos through the path that `predict` takes on this machine."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,24 +17,22 @@ _TOLERANCE = 0.1
 
 
 def shipped_verdicts(bundle: Path, device: str, pack: Pack, stored: Reading) -> dict[str, Verdicts]:
-    """By "default" and with "fast". The `stored` reading serves, unless 8 bits are used."""
+    """By "default" and with "fast". The `stored` reading serves, unless a trunk takes shortcuts."""
     from os2e.inference.ensemble import Ensemble
     from os2e.networks.devices import crops_per_pass, pick_device
 
     ensemble, rows = Ensemble(bundle, pick_device(device)), pack.rows("test")
     default, fast = ensemble.manifest.cascade(), ensemble.manifest.cascade(fast=True)
-    if ensemble.int8:
+    if ensemble.int8 or ensemble.manifest.shortcuts.pooled:
         size = crops_per_pass(ensemble.device)
         readings = (
             ensemble.read([pack.pixels[row] for row in rows[start : start + size]], default)
             for start in progress.tracked(range(0, len(rows), size))
         )
-        both = [(default.verdicts(reading), fast.verdicts(reading)) for reading in readings]
-        whole = [
-            Verdicts(*map(np.concatenate, zip(*parts, strict=True)))
-            for parts in zip(*both, strict=True)
-        ]
-        return dict(zip(("default", "fast"), whole, strict=True))
+        usual, glanced = zip(
+            *((default.verdicts(r), fast.verdicts(r)) for r in readings), strict=True
+        )
+        return {"default": _joined(usual), "fast": _joined(glanced)}
 
     places = np.linspace(0, len(rows) - 1, _CHECKED_PHOTOS).astype(int)
     fresh = ensemble.read([pack.pixels[row] for row in rows[places]], Cascade(default.full))
@@ -42,3 +41,7 @@ def shipped_verdicts(bundle: Path, device: str, pack: Pack, stored: Reading) -> 
     if not gap.max() < _TOLERANCE:
         raise RuntimeError(f"the bundle's probabilities differ from the stored by {gap.max():.3f}")
     return {"default": default.verdicts(stored), "fast": fast.verdicts(stored)}
+
+
+def _joined(parts: Sequence[Verdicts]) -> Verdicts:
+    return Verdicts(*map(np.concatenate, zip(*parts, strict=True)))

@@ -50,6 +50,8 @@ class Trial(Record):
 class Shortcuts(Record):
     int8: list[StreamName] = Field(default_factory=list)
     """The streams that run in 8 bits on a CPU that is good at it."""
+    pooled: list[StreamName] = Field(default_factory=list)
+    """The streams whose crops are pooled from one feature map a view."""
     glance: Route | None = None
     """One view of one stream. None if that is all there is to the model."""
     sure: float | None = None
@@ -58,7 +60,7 @@ class Shortcuts(Record):
 
 
 class Manifest(Record):
-    """Format 1 has no `shortcuts`, and fuses all its views."""
+    """Format 1 has no `shortcuts`, fuses all its views, and pools crops unless it is exact."""
 
     format_version: int = FORMAT_VERSION
     events: list[str]
@@ -73,6 +75,11 @@ class Manifest(Record):
     @property
     def full(self) -> Route:
         return Route(fusion=self.fusion, rejection=self.rejection)
+
+    def pools(self, stream: str) -> bool:
+        if self.format_version == 1:
+            return not self.inference.exact
+        return stream in self.shortcuts.pooled
 
     def cascade(self, *, fast: bool = False, exact: bool = False) -> Cascade:
         """What `predict` runs. `exact` fuses every view that it is given."""

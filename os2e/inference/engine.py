@@ -45,26 +45,39 @@ class _Batch(NamedTuple):
 
 
 class Engine:
-    """With `exact`, each crop is a separate input, in float32."""
+    """Each crop is a separate input. With `exact`, it is in float32 and never from a cache."""
 
     def __init__(self, trunk: Trunk, device: torch.device, *, exact: bool = False) -> None:
         self.device, self.exact = device, exact
         self.frozen, self.top = trunk.frozen, trunk.top
         for part in (self.frozen, self.top):
             part.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._convolutional = trunk.convolutional
+        self.convolutional, self._pools = trunk.convolutional, False
         self._encoder: nn.Module = self.frozen
 
     def exactly(self) -> "Engine":
         """The same networks, run with `exact`."""
-        return Engine(Trunk(self.frozen, self.top, self._convolutional), self.device, exact=True)
+        return Engine(Trunk(self.frozen, self.top, self.convolutional), self.device, exact=True)
 
-    def in_int8(self, ranges: Mapping[str, FloatArray]) -> "Engine":
+    def in_int8(self, ranges: int8.Calibration) -> "Engine":
         """The same networks with their frozen part in 8 bits, for a CPU that has the kernels."""
         engine = copy.copy(self)
         tensors = {layer: torch.from_numpy(extremes) for layer, extremes in ranges.items()}
         engine._encoder = int8.quantised(self.frozen, tensors)
         return engine
+
+    def pooling(self) -> "Engine":
+        """The same networks, run once a view if convolutional: a crop is a window of the map."""
+        engine = copy.copy(self)
+        engine._pools = self.convolutional
+        return engine
+
+    def measure_ranges(self, photos: Sequence[Pixels], among: Sequence[View]) -> int8.Calibration:
+        """For `in_int8`, from one random crop of each photo."""
+        rng = np.random.default_rng(0)
+        crops = [rng.choice(views.crops(p, among[rng.integers(len(among))])) for p in photos]
+        found = int8.measure_ranges(self.frozen, torch.from_numpy(np.stack(crops)).split(16))
+        return {layer: extremes.numpy() for layer, extremes in found.items()}
 
     @property
     def features(self) -> Readout:
@@ -125,7 +138,7 @@ class Engine:
     def _encoded(
         self, photos: Sequence[Pixels], view: View, keep: ShelfWriter | None = None
     ) -> Iterator[_Batch]:
-        pooled = self._convolutional and not self.exact and view.grid > 1
+        pooled = self._pools and view.grid > 1
         waiting = defaultdict(list)
         resized = ahead(partial(views.whole if pooled else views.crops, view=view), photos)
         for place, pixels in enumerate(resized):

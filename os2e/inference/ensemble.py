@@ -1,6 +1,7 @@
 """A bundle's networks, loaded: from decoded photos to a reading."""
 
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,22 +55,21 @@ class Ensemble:
         )
         done: set[tuple[str, int]] = set()
 
+        def fill(name: str, place: int, rows: IntArray) -> None:
+            stream = streams[name]
+            engine = stream.engine.exactly() if exact else stream.engine
+            readouts = {m: stream.members[m] for m in cascade.full.fusion.members_of(name)}
+            readouts |= {FEATURES: engine.features} if cascade.full.rejection else {}
+            found = engine.read([photos[row] for row in rows], [views[place]], readouts)
+            for key, values in found.items():
+                table = reading.features[name] if key == FEATURES else reading.scores[key]
+                table[rows, place] = values[:, 0]
+
         def look(route: Route, rows: IntArray) -> None:
-            for name in route.fusion.streams:
-                engine = streams[name].engine.exactly() if exact else streams[name].engine
-                readouts = {
-                    m: streams[name].members[m] for m in cascade.full.fusion.members_of(name)
-                }
-                readouts |= {FEATURES: engine.features} if cascade.full.rejection else {}
-                for place in route.fusion.places(views):
-                    if len(rows) and (name, place) not in done:
-                        done.add((name, place))
-                        found = engine.read([photos[row] for row in rows], [views[place]], readouts)
-                        for key, values in found.items():
-                            table = (
-                                reading.features[name] if key == FEATURES else reading.scores[key]
-                            )
-                            table[rows, place] = values[:, 0]
+            for pair in product(route.fusion.streams, route.fusion.places(views)):
+                if len(rows) and pair not in done:
+                    done.add(pair)
+                    fill(*pair, rows)
 
         if cascade.glance:
             look(cascade.glance, np.arange(len(photos)))
@@ -100,6 +100,8 @@ class Ensemble:
         engine, source = open_engine(folder, stream.trained_blocks, self.device.type, exact=exact)
         if stream.name in self.int8:
             engine = engine.in_int8(load_file(folder / RANGES))
+        if self.manifest.pools(stream.name):
+            engine = engine.pooling()
         members = {
             member: engine.member(self.folder / f"{member}.safetensors")
             for member in self.manifest.fusion.members_of(stream.name)

@@ -7,12 +7,11 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from os2e import progress
-from os2e.arrays import FloatArray, IntArray
+from os2e.arrays import IntArray
 from os2e.data.pack import Pack
-from os2e.inference import members, views
+from os2e.inference import members
 from os2e.inference.bundle import Shortcuts, Trial
 from os2e.inference.calibration import balanced_accuracy
 from os2e.inference.engine import Engine, open_engine
@@ -21,14 +20,11 @@ from os2e.inference.readings import Reading
 from os2e.inference.rejection import fit_rejection
 from os2e.inference.routes import Route
 from os2e.inference.scoring import Sitting, score
-from os2e.inference.settings import InferenceSettings, PackageSettings
+from os2e.inference.settings import InferenceSettings, PackageSettings, View
 from os2e.inference.trials import MIN_PHOTOS, Judge
 from os2e.inference.weighing import lean_fusion, probes_of
 from os2e.networks import int8
 from os2e.networks.settings import TrainedBlocks
-
-Ranges = dict[str, FloatArray]
-_CALIBRATION_CROPS = 64
 
 
 @dataclass(frozen=True)
@@ -58,7 +54,7 @@ class Packaging:
         rejection = fit_rejection(*evidence, self.labels, self.settings.keep_known)
         return Route(fusion=fusion, rejection=rejection)
 
-    def shortcuts(self, full: Route) -> tuple[Shortcuts, dict[str, Ranges]]:
+    def shortcuts(self, full: Route) -> tuple[Shortcuts, dict[str, int8.Calibration]]:
         """The shortcuts that hold together, and the calibration of the streams in 8 bits."""
         glance = self._glance(full.fusion)
         wanted = () if self.inference.exact else self.settings.shortcuts
@@ -68,24 +64,35 @@ class Packaging:
         floor = max(balanced_accuracy(p.logits(scores), self.labels) for p in probes_of(scores))
         judge = Judge(full.fusion.probabilities(scores), self.labels, floor)
         trials: list[Trial] = []
-        kept, sure = {}, None
+        ranges: dict[str, int8.Calibration] = {}
+        pooled, sure = [], None
 
-        streams = full.fusion.streams if "int8" in wanted and int8.is_available() else []
+        def holds(shortcut: str, stream: str, engine: Engine) -> bool:
+            nonlocal reading
+            tried = self._read_again(reading, stream, engine, full.fusion)
+            probabilities = full.fusion.probabilities(tried.scores)
+            trials.append(judge.trial(f"{shortcut} {stream}", probabilities))
+            reading = tried if trials[-1].kept else reading
+            return trials[-1].kept
+
+        try_int8 = "int8" in wanted and int8.is_available()
+        try_pooling = "pooled-crops" in wanted and self.inference.views.grid > 1
+        streams = full.fusion.streams if try_int8 or try_pooling else []
         for index, stream in enumerate(streams):
-            engine, _ = open_engine(*self.sources[stream], "cpu")
-            if int8.supports(engine.frozen):
-                ranges = self._ranges(engine, full.fusion)
-                with progress.part(index, len(streams)):
-                    tried = self._read_again(reading, stream, engine.in_int8(ranges), full.fusion)
-                trials.append(
-                    judge.trial(f"int8 {stream}", full.fusion.probabilities(tried.scores))
-                )
-                if trials[-1].kept:
-                    reading, kept[stream] = tried, ranges
+            engine, _ = open_engine(*self.sources[stream], "cpu" if try_int8 else "auto")
+            with progress.part(index, len(streams)):
+                if try_int8 and int8.supports(engine.frozen):
+                    measured = self._ranges(engine, full.fusion)
+                    if holds("int8", stream, quick := engine.in_int8(measured)):
+                        engine, ranges[stream] = quick, measured
+                can_pool = try_pooling and engine.convolutional
+                if can_pool and holds("pooled crops", stream, engine.pooling()):
+                    pooled.append(stream)
         if glance and "early-exit" in wanted:
             sure, trial = judge.earliest_exit(full, glance, reading)
             trials.append(trial)
-        return Shortcuts(int8=list(kept), glance=glance, sure=sure, trials=trials), kept
+        kept = Shortcuts(int8=list(ranges), pooled=pooled, glance=glance, sure=sure, trials=trials)
+        return kept, ranges
 
     def _glance(self, fusion: Fusion) -> Route | None:
         """The best of the fusion's views and streams by itself; without photos, the first."""
@@ -103,17 +110,10 @@ class Packaging:
         )
         return self.route(min(alone, key=lambda each: each.loss).fusion)
 
-    def _ranges(self, engine: Engine, fusion: Fusion) -> Ranges:
-        """From one crop each of some training photos."""
-        rng, all_views = np.random.default_rng(0), self.inference.views.all
-        crops = [
-            rng.choice(
-                views.crops(self.pack.pixels[row], all_views[rng.choice(self._places(fusion))])
-            )
-            for row in rng.permutation(self.pack.rows("train"))[:_CALIBRATION_CROPS]
-        ]
-        found = int8.measure_ranges(engine.frozen, torch.from_numpy(np.stack(crops)).split(16))
-        return {layer: extremes.numpy() for layer, extremes in found.items()}
+    def _ranges(self, engine: Engine, fusion: Fusion) -> int8.Calibration:
+        rows = np.random.default_rng(0).permutation(self.pack.rows("train"))
+        photos = [self.pack.pixels[row] for row in rows[: int8.CALIBRATION_PHOTOS]]
+        return engine.measure_ranges(photos, self._views(fusion))
 
     def _read_again(self, reading: Reading, stream: str, engine: Engine, fusion: Fusion) -> Reading:
         """`reading`, with all that the fusion uses of one stream as `engine` gives it."""
@@ -122,8 +122,7 @@ class Packaging:
             found = members.networks_of(self.networks, members.fit_without(fold))
             own = {member: found[member] for member in fusion.members_of(stream)}
             sittings.append(Sitting(fold, self.rows[reading.folds == fold], own))
-        chosen = [self.inference.views.all[place] for place in places]
-        new, rows = score(engine, self.pack, sittings, chosen, features=True)
+        new, rows = score(engine, self.pack, sittings, self._views(fusion), features=True)
         new = new[np.argsort(rows)]
         scores, features = dict(reading.scores), dict(reading.features)
         for old, fresh in ((scores, new.scores), (features, new.features)):
@@ -131,6 +130,9 @@ class Packaging:
                 old[name] = old[name].copy()
                 old[name][:, places] = values
         return replace(reading, scores=scores, features=features)
+
+    def _views(self, fusion: Fusion) -> list[View]:
+        return [self.inference.views.all[place] for place in self._places(fusion)]
 
     def _places(self, fusion: Fusion) -> list[int]:
         return fusion.places(self.inference.views.all)

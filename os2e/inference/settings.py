@@ -9,7 +9,7 @@ from os2e.records import Record
 CROP = 224
 StreamName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,31}$")]
 Ratio = Literal["keep", "square"]
-Shortcut = Literal["int8", "early-exit"]
+Shortcut = Literal["int8", "pooled-crops", "early-exit"]
 
 
 class View(NamedTuple):
@@ -44,7 +44,7 @@ PAPER_VIEWS = ViewSettings(ratios=("keep", "square"), sizes_px=(256, 384, 512), 
 class InferenceSettings(Record):
     views: ViewSettings = ViewSettings()
     exact: bool = False
-    """Run every crop separately and in float32, instead of pooling crops from one pass a view."""
+    """Run every crop in float32, and take no shortcut."""
 
 
 class FusionSettings(Record):

@@ -95,9 +95,8 @@ def write_fits(
 
 def _first_head(supplies: Supplies, fit: str, events: int) -> Head:
     if supplies.settings.head == "softened":
-        return supplies.engine.load_network(networks_in(supplies.folders["probe"], SOFTENED)[fit])[
-            1
-        ]
+        softened = networks_in(supplies.folders["probe"], SOFTENED)
+        return supplies.engine.load_network(softened[fit])[1]
     if supplies.settings.head == "probe":
         probes = networks_in(supplies.folders["probe"], fit)
         return supplies.engine.load_network(probes.get(NAMED_PROBE, probes[PROBE]))[1]

@@ -81,9 +81,8 @@ def tune_probe(
             if loss > least:  # it has one valley
                 break
             least = loss
-            losses[tuning._replace(temperature=temperature)] = loss * held.sum() + _PROOF * (
-                trust > 0
-            )
+            proof = _PROOF if trust else 0
+            losses[tuning._replace(temperature=temperature)] = loss * held.sum() + proof
     ranked = sorted(losses, key=losses.__getitem__)
     return next(tuning for tuning in ranked if not tuning.trust), ranked[0]
 

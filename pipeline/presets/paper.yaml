@@ -34,6 +34,6 @@ training:
   balance: false
   refit: false
 inference:
-  exact: true  # crops pooled from one feature map are quicker, but are not the paper's
+  exact: true
   views: {ratios: [keep, square], sizes_px: [256, 384, 512], grid: 3}
 fusion: {method: equal}

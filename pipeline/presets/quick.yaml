@@ -13,4 +13,4 @@ streams:
     alpha: 0.25
     learning_rate: 4.0e-5
 training: {head: softened, epochs: 3, folds: 5}
-package: {shortcuts: [int8, early-exit]}
+package: {shortcuts: [int8, pooled-crops, early-exit]}

@@ -76,8 +76,8 @@ def test_another_machine_takes_over_a_killed_runs_checkpoint(
         "os2e.transfer.training.progress.report", lambda done, total: reached.append((done, total))
     )
     assert contents(run_components(photos, small, STEPS).bundle) == undisturbed
-    assert reached.count((600, 600)) == 2  # the held-out fit and the final one
-    assert reached.count((1, 600)) == 1
+    assert reached.count((600, 600)) == 3  # a fit for each of two folds, and the final one
+    assert reached.count((1, 600)) == 2
 
 
 @pytest.mark.parametrize(

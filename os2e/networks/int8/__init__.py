@@ -10,10 +10,15 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from os2e.arrays import FloatArray
 from os2e.networks.int8 import resnet, vit
 from os2e.networks.int8.kernels import Ranges, is_available
 
 __all__ = ["Ranges", "is_available", "measure_ranges", "quantised", "supports"]
+
+Calibration = dict[str, FloatArray]
+"""`measure_ranges` as it is stored."""
+CALIBRATION_PHOTOS = 64
 
 
 def supports(frozen: nn.Module) -> bool:
