@@ -65,14 +65,14 @@ def _run(store: Store, job: Job) -> None:
         parts = [stages.outputs(store, part, whole_shelves=True) for part in job.parts]
         join_shards(parts, workspace.output)
     else:
-        importlib.import_module(module_of(job.stage)).work(workspace)
+        importlib.import_module(module_of(job.stage, detects=job.detects)).work(workspace)
     _check_code(job)
     workspace.artifacts.seal()
     store.set_status(job.run_id, "FINISHED")
 
 
 def _check_code(job: Job) -> None:
-    if code_digest(job.stage) != job.code:
+    if code_digest(job.stage, detects=job.detects) != job.code:
         raise UserError(
             "os2e or its libraries changed after this run was planned, or differ between its "
             "images; start the run again"

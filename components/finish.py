@@ -7,7 +7,7 @@ from kfp.dsl import HTML, Metrics, Output
 from os2e.components.declaration import component
 from os2e.components.jobs import SETTINGS, load_plan
 from os2e.disk import link_tree
-from os2e.evaluation.summary import Summary
+from os2e.evaluation.summary import load_summary
 from os2e.outages import patience
 from os2e.tracking import stages
 from os2e.tracking.artifacts import SEAL, Artifacts
@@ -33,7 +33,7 @@ def finish_run(run_id: str, report_path: str) -> dict[str, float]:
         link_tree(stages.outputs(store, plan.job(name).run_id), folder)
         (folder / SEAL).unlink()
     artifacts.seal()
-    summary = Summary.load(folder / "summary.json")
+    summary = load_summary(folder / "summary.json")
     store.log_metrics(run_id, summary.points())
     shutil.copyfile(folder / "report.html", report_path)
     store.set_status(run_id, "FINISHED")

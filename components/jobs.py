@@ -2,20 +2,19 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
 from os2e.data.shards import Shard
 from os2e.errors import DamagedError
-from os2e.records import Record
+from os2e.records import R, Record
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.checkpoints import kept_checkpoints
 from os2e.tracking.store import Store, connect
 
 PLAN, SETTINGS = "plan.json", "settings.yaml"
-R = TypeVar("R", bound=Record)
 
 
 class Job(Record):
@@ -31,6 +30,8 @@ class Job(Record):
     shard: Shard = Shard()
     parts: tuple[str, ...] = ()
     """The runs of this job's shards, if it only joins their outputs."""
+    detects: bool = False
+    """Whether it is of the detection pipeline."""
 
     @property
     def stage(self) -> str:

@@ -11,8 +11,8 @@ import os2e
 
 _PACKAGE = Path(os2e.__file__).parent
 _LIBRARIES = (
-    "mlflow", "numpy", "open-clip-torch", "pillow", "pillow-heif", "scikit-learn", "scipy", "timm",
-    "tokenizers", "torch",
+    "av", "mlflow", "numba", "numpy", "open-clip-torch", "opencv-python-headless", "pillow",
+    "pillow-heif", "scikit-learn", "scipy", "timm", "tokenizers", "torch",
 )  # fmt: skip
 
 
@@ -20,17 +20,20 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def module_of(stage: str) -> str:
-    return f"os2e.components.{stage.replace('-', '_')}"
+def module_of(stage: str, *, detects: bool = False) -> str:
+    """A stage of the detection pipeline is the photo pipeline's, unless it has its own."""
+    name = stage.replace("-", "_")
+    own = f"os2e.components.detection.{name}"
+    return own if detects and _source_of(own) else f"os2e.components.{name}"
 
 
-def code_digest(stage: str) -> str:
+def code_digest(stage: str, *, detects: bool = False) -> str:
     """Covers every module that the stage imports, however indirectly, and the libraries' versions.
 
     Templates that lie beside such a module count as part of it.
     """
     contents: dict[Path, bytes] = {}
-    waiting = [module_of(stage), "os2e.components.execution"]
+    waiting = [module_of(stage, detects=detects), "os2e.components.execution"]
     while waiting:
         module = _source_of(waiting.pop())
         if module and module not in contents:

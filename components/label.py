@@ -1,5 +1,6 @@
 """Label an archive: list it, label its parts in shards, and close the result."""
 
+import os2e
 from os2e.components.declaration import component
 from os2e.inference.archive import Archive, Request
 from os2e.outages import patience
@@ -38,11 +39,9 @@ def plan_shards(text: str, shards: int) -> list[str]:
 
 @patience()
 def label_shard(item: str) -> None:
-    from os2e.inference.recogniser import Recogniser
-
     shard, _, text = item.partition(" ")
     request = Request.model_validate_json(text)
-    Archive(request).label(Recogniser(find_bundle(request.model)), int(shard))
+    Archive(request).label(os2e.load(find_bundle(request.model)), int(shard))
 
 
 @patience()

@@ -10,6 +10,7 @@ from os2e.data.datasets import check_events, list_photos, set_test_apart
 from os2e.data.listing import Listed, Listing, Rejected
 from os2e.errors import UserError, suggest
 from os2e.networks.files import source_digests
+from os2e.networks.settings import SourceSettings
 from os2e.settings.layers import resolve
 from os2e.settings.schema import Settings, StreamSettings
 from os2e.tracking.artifacts import Artifacts
@@ -42,7 +43,10 @@ def find_materials(data: str, settings: Settings, earlier: Earlier | None) -> Ma
         parts,
         unlisted,
         auxiliary={s.name: _auxiliary_photos(s, settings, earlier) for s in with_photos},
-        weights={stream.name: _weights(stream, earlier) for stream in settings.streams},
+        weights={
+            stream.name: stream_weights(stream.name, stream.source, earlier)
+            for stream in settings.streams
+        },
     )
 
 
@@ -80,7 +84,11 @@ def _event_photos(
 def _auxiliary_photos(
     stream: StreamSettings, settings: Settings, earlier: Earlier | None
 ) -> Photos:
-    before = {s.name: s.auxiliary for s in resolve(earlier.settings).streams} if earlier else {}
+    before = (
+        {s.name: s.auxiliary for s in resolve(Settings, earlier.settings).streams}
+        if earlier
+        else {}
+    )
     same = earlier and before.get(stream.name) == stream.auxiliary
     if earlier and same and (kept := _kept(f"auxiliary/{stream.name}", settings, earlier)):
         return kept
@@ -97,8 +105,8 @@ def _kept(name: str, settings: Settings, earlier: Earlier) -> Photos | None:
     return Photos(ingest.listed_in(Artifacts(earlier.store, job.run_id)), config.content)
 
 
-def _weights(stream: StreamSettings, earlier: Earlier | None) -> dict[str, str]:
-    job = earlier.kept(f"source/{stream.name}") if earlier else None
-    if job and (config := source.Config(**job.config)).source == stream.source:
+def stream_weights(name: str, network: SourceSettings, earlier: Earlier | None) -> dict[str, str]:
+    job = earlier.kept(f"source/{name}") if earlier else None
+    if job and (config := source.Config(**job.config)).source == network:
         return config.files
-    return source_digests(stream.source)
+    return source_digests(network)

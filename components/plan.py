@@ -1,23 +1,25 @@
 """The first task: check the request, open the pipeline run, and list the work that is left."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import yaml
 
+from os2e.components import materials, photo_jobs
 from os2e.components.declaration import component
+from os2e.components.detection import jobs as detection_jobs
+from os2e.components.detection import materials as detection_materials
 from os2e.components.earlier import Earlier
 from os2e.components.execution import ending
 from os2e.components.jobs import PLAN, SETTINGS, Plan
-from os2e.components.materials import find_materials
-from os2e.components.photo_jobs import plan_jobs
 from os2e.components.planner import Planner
 from os2e.data import storage, uploads
 from os2e.errors import UserError, suggest
 from os2e.home import check_home_outside
-from os2e.settings.layers import Tree, flattened, parse, resolve
+from os2e.settings.layers import AnySettings, Tree, flattened, parse, resolve, schema_of
 from os2e.settings.schema import Settings
 from os2e.tracking import runs
 from os2e.tracking.artifacts import Artifacts
@@ -55,27 +57,34 @@ def plan_run(
     earlier = Earlier(rerun_of, stage) if rerun_of else None
     if earlier:
         data, preset = data or earlier.plan.data, earlier.plan.preset
-    base = earlier.settings if earlier else _preset(preset, presets)
-    settings = resolve(base, parse(overrides, "settings"))
+    known: dict[str, Tree] = parse(presets, "presets")
+    base = earlier.settings if earlier else _preset(preset, known)
+    schema: type[AnySettings] = schema_of(base)
+    if schema is not schema_of(next(iter(known.values()))):
+        raise UserError("that run is of os2e's other pipeline; start its rerun from that one")
+    settings = resolve(schema, base, parse(overrides, "settings"))
     if not earlier:
         check_home_outside(storage.unescaped(data))
     if has_store():  # before any long download
         connect().check_artifact_store()
-    materials = find_materials(data, settings, earlier)
+    plan_jobs = _prepared(data, settings, earlier)
 
     store, tree = connect(), settings.model_dump(mode="json")
     location, params = storage.printable(storage.unescaped(data)), _as_params(settings)
-    name = f"{Path(location).name.removesuffix(uploads.SUFFIX)} {preset}"
-    caption = _caption(params, base) or (earlier and f"{earlier.stage} again".strip())
+    name = f"{_name_of(location)} {preset}"
+    caption = _caption(params, resolve(schema, base)) or (
+        earlier and f"{earlier.stage} again".strip()
+    )
     tags = {"rerun_of": earlier.plan.run_id, "rerun_stage": earlier.stage} if earlier else {}
     params = {"data": location, "preset": preset, **params}
     run_id = runs.open_run(store, f"{name}: {caption}" if caption else name, params, tags)
     try:
         artifacts = Artifacts(store, run_id)
         artifacts.put(SETTINGS, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode())
-        planner = Planner(store, run_id, earlier=earlier, shards=int(shards))
-        plan_jobs(planner, settings, materials)
-        notes = list(_notes(settings))
+        detects = schema is not Settings
+        planner = Planner(store, run_id, earlier=earlier, shards=int(shards), detects=detects)
+        plan_jobs(planner)
+        notes = list(_notes(settings)) if isinstance(settings, Settings) else []
         planned = Plan(run_id=run_id, data=data, preset=preset, jobs=planner.jobs, notes=notes)
         artifacts.put(PLAN, planned.model_dump_json(indent=1).encode())
         whole = {job.name: job.run_id for job in planner.jobs if job.shard.total == 1}
@@ -87,23 +96,37 @@ def plan_run(
     return run_id
 
 
-def _as_params(settings: Settings) -> dict[str, str]:
+def _prepared(
+    data: str, settings: AnySettings, earlier: Earlier | None
+) -> Callable[[Planner], None]:
+    """Find and check the run's materials, and return what plans its jobs."""
+    if isinstance(settings, Settings):
+        photos = materials.find_materials(data, settings, earlier)
+        return partial(photo_jobs.plan_jobs, settings=settings, materials=photos)
+    items = detection_materials.find_materials(data, settings, earlier)
+    return partial(detection_jobs.plan_jobs, settings=settings, materials=items)
+
+
+def _name_of(location: str) -> str:
+    return Path(location).name.removesuffix(uploads.SUFFIX).removesuffix(uploads.COLLECTION_SUFFIX)
+
+
+def _as_params(settings: AnySettings) -> dict[str, str]:
     return {
         key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for key, value in flattened(settings.model_dump(mode="json"))
     }
 
 
-def _caption(params: dict[str, str], base: Tree) -> str:
+def _caption(params: dict[str, str], base: AnySettings) -> str:
     """How a run differs from its preset, or from the run that it redoes, if that is brief."""
-    before = _as_params(resolve(base))
+    before = _as_params(base)
     changes = (f"{key}={value}" for key, value in params.items() if value != before.get(key))
     caption = ", ".join(change.removeprefix("streams.") for change in changes)
     return caption if len(caption) <= _CAPTION_CHARS else ""
 
 
-def _preset(name: str, presets: str) -> Tree:
-    known: dict[str, Tree] = parse(presets, "presets")
+def _preset(name: str, known: dict[str, Tree]) -> Tree:
     if name not in known:
         raise UserError(f'there is no preset "{name}"; {suggest(name, known)}')
     return known[name]

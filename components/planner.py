@@ -1,7 +1,7 @@
 """Key each job, and find a finished run of it or open a new one."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 
 from os2e.components.earlier import Earlier
 from os2e.components.jobs import Job
@@ -15,10 +15,16 @@ from os2e.tracking.store import Store
 
 class Planner:
     def __init__(
-        self, store: Store, run_id: str, *, earlier: Earlier | None = None, shards: int = 1
+        self,
+        store: Store,
+        run_id: str,
+        *,
+        earlier: Earlier | None = None,
+        shards: int = 1,
+        detects: bool = False,
     ) -> None:
         self._store, self._run_id, self._earlier, self._shards = store, run_id, earlier, shards
-        self._code = cache(code_digest)
+        self._code, self._detects = cache(partial(code_digest, detects=detects)), detects
         self.jobs: list[Job] = []
 
     def add(
@@ -43,12 +49,12 @@ class Planner:
             inputs={role: job.run_id for role, job in (inputs or {}).items()},
             run_id="",
             reused=False,
+            detects=self._detects,
         )
         may_exist = all(job.reused for job in (inputs or {}).values())
         job = self._placed(draft, config, may_exist)
         if not job.reused:
-            for file, content in (files or {}).items():
-                Artifacts(self._store, job.run_id).put(file, content)
+            parts = []
             if (count := shard_count(photos, self._shards)) > 1:
                 parts = [
                     self._placed(_part(draft, Shard(k, count)), config, may_exist)
@@ -57,6 +63,9 @@ class Planner:
                 self.jobs += parts
                 joining = {"parts": tuple(part.run_id for part in parts), "task": f"join/{name}"}
                 job = job.model_copy(update=joining)
+            for worker in (each for each in parts or [job] if not each.reused):
+                for file, content in (files or {}).items():
+                    Artifacts(self._store, worker.run_id).put(file, content)
         self.jobs.append(job)
         return job
 

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from os2e.inference.recogniser import Recogniser
+    from os2e.inference.predictor import Predictor
 
 __all__ = ["load"]
 
@@ -16,17 +16,23 @@ os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
-def load(model: str | os.PathLike[str], *, device: str = "auto") -> "Recogniser":
-    """Open a trained recogniser.
+def load(model: str | os.PathLike[str], *, device: str = "auto") -> "Predictor":
+    """Open a trained recogniser or detector.
 
     `model` is a bundle folder, a run (its id, a unique prefix or "latest") or a `models:/` URI.
     `device` is "auto", "cpu", "cuda" or "mps".
     """
+    from os2e.inference.predictor import is_detector
+
     folder = Path(model)
     if not folder.is_dir():
         from os2e.tracking.models import find_bundle
 
         folder = find_bundle(str(model))
+    if is_detector(folder):
+        from os2e.detection.detector import open_detector
+
+        return open_detector(folder, device)
 
     from os2e.inference.recogniser import Recogniser
 
@@ -34,7 +40,7 @@ def load(model: str | os.PathLike[str], *, device: str = "auto") -> "Recogniser"
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`os2e.concepts` loads on first use, so that `import os2e` stays instant."""
-    if name == "concepts":
-        return importlib.import_module("os2e.concepts")
+    """`os2e.concepts` and `os2e.relevance` load on first use, to keep `import os2e` instant."""
+    if name in ("concepts", "relevance"):
+        return importlib.import_module(f"os2e.{name}")
     raise AttributeError(f"module 'os2e' has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """What each task's pod asks of a cluster."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from kfp import kubernetes
@@ -11,7 +12,7 @@ from os2e.errors import UserError
 from os2e.records import Record
 
 ANY_STAGE = "*"
-GPU_STAGES = ("responses", "finetune", "infer", "label")
+GPU_STAGES = ("responses", "finetune", "infer", "features", "label")
 _GB_A_STAGE, _GB_A_GPU = 4, 8
 _MLFLOW_SIGN_IN = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
 _S3_KEYS = (
@@ -70,8 +71,8 @@ class Cluster(Record):
         count = _for(stage, self.gpus, 1) if stage in GPU_STAGES else 0
         return count if stage == "finetune" else min(count, 1)
 
-    def check_device(self, device: str) -> None:
-        all_have_one = all(map(self.gpus_for, ("responses", "finetune", "infer")))
+    def check_device(self, device: str, stages: Iterable[str]) -> None:
+        all_have_one = all(self.gpus_for(stage) for stage in stages if stage in GPU_STAGES)
         if device == "mps" or (device == "cuda" and not all_have_one):
             raise UserError(f'some pods have no device "{device}"; use --set device=auto')
 

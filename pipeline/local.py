@@ -1,5 +1,6 @@
 """Run the DAG on this machine with `kfp.local`, doing its tasks' work in this process."""
 
+import builtins
 import json
 import multiprocessing
 import os
@@ -24,11 +25,11 @@ from os2e.disk import hold_reserve, is_full, release_reserve
 from os2e.errors import UserError
 from os2e.home import home
 from os2e.pipeline.orders import Order
-from os2e.pipeline.photos import photo_pipeline
 from os2e.tracking.runs import stop_run
 from os2e.tracking.store import connect
 
 _DAG_ENDED = b"[]"
+_PRINT = print
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -45,7 +46,7 @@ def run_locally(order: Order, *, on_plan: Callable[[Plan], None] = lambda plan: 
         return result
 
     try:
-        host(photo_pipeline(), order.parameters(), perform)
+        host(order.dag.pipeline(), order.parameters(), perform)
     except BaseException as error:
         if full := isinstance(error, Exception) and is_full(home()):
             release_reserve(home())
@@ -85,12 +86,23 @@ def host(pipeline: Any, arguments: dict[str, str], perform: Callable[..., Any]) 
                 with listener.accept() as connection:
                     if (request := connection.recv_bytes()) == _DAG_ENDED:
                         break
-                    reply = {} if failures else {"result": perform(*json.loads(request))}
+                    with _own_print():
+                        reply = {} if failures else {"result": perform(*json.loads(request))}
                     connection.send_bytes(json.dumps(reply).encode())
             except BaseException as error:
                 failures.append(error)
     if failures:
         raise next((error for error in failures if not isinstance(error, Exception)), failures[0])
+
+
+@contextmanager
+def _own_print() -> Iterator[None]:
+    """KFP replaces `print` while a task runs, and Numba then fails to import."""
+    theirs, builtins.print = builtins.print, _PRINT
+    try:
+        yield
+    finally:
+        builtins.print = theirs
 
 
 @contextmanager

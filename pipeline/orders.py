@@ -1,4 +1,4 @@
-"""The runs that a command asks for, and their form as the photo pipeline's parameters."""
+"""The runs that a command asks for, and their form as a pipeline's parameters."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,22 +6,29 @@ from typing import NamedTuple
 
 from os2e.data import storage
 from os2e.errors import UserError
-from os2e.pipeline.presets import laid_over, load_settings
+from os2e.pipeline.dags import Dag
+from os2e.pipeline.detection import DETECTION
+from os2e.pipeline.photos import PHOTOS
+from os2e.pipeline.presets import laid_over, load_settings, preset_named
 from os2e.records import Record
-from os2e.settings.layers import resolve, swept
-from os2e.settings.schema import Settings
+from os2e.settings.detection import DetectionSettings
+from os2e.settings.layers import AnySettings, Tree, resolve, schema_of, swept
 
 
 class Order(NamedTuple):
     """One run: from `data`, or from `stage` onward of the run `rerun_of`."""
 
-    settings: Settings
+    settings: AnySettings
     preset: str
     data: str = ""
     rerun_of: str = ""
     stage: str = ""
-    earlier: Settings | None = None
+    earlier: AnySettings | None = None
     """The settings of `rerun_of`."""
+
+    @property
+    def dag(self) -> Dag:
+        return DETECTION if isinstance(self.settings, DetectionSettings) else PHOTOS
 
     def after(self, first: str) -> "Order":
         """A sweep of reruns redoes its stage once, in the run `first`; the others go on from it."""
@@ -44,6 +51,21 @@ def new_orders(
     return [Order(load_settings(preset, config, each), preset, data) for each in swept(assignments)]
 
 
+def detection_orders(
+    data: str,
+    preset: str,
+    config: Path | None,
+    assignments: Sequence[str],
+    test: str | None = None,
+    features: Sequence[str] = (),
+) -> list[Order]:
+    given: Tree = {"test": storage.absolute(test)} if test else {}
+    given |= {"feature_files": [storage.absolute(file) for file in features]} if features else {}
+    base = preset_named(preset, DetectionSettings)
+    each = (laid_over(DetectionSettings, base, config, one, given) for one in swept(assignments))
+    return [Order(settings, preset, data) for settings in each]
+
+
 def rerun_orders(
     run: str, stage: str, config: Path | None, assignments: Sequence[str]
 ) -> list[Order]:
@@ -52,8 +74,10 @@ def rerun_orders(
     if not stage.strip("/"):
         raise UserError("--stage needs a stage's name, such as fuse or finetune/scenes")
     old = Earlier(run, stage)
-    rest = (old.plan.preset, "", old.plan.run_id, old.stage, resolve(old.settings))
-    return [Order(laid_over(old.settings, config, each), *rest) for each in swept(assignments)]
+    base = old.settings
+    schema: type[AnySettings] = schema_of(base)
+    rest = (old.plan.preset, "", old.plan.run_id, old.stage, resolve(schema, base))
+    return [Order(laid_over(schema, base, config, each), *rest) for each in swept(assignments)]
 
 
 def as_parameter(record: Record) -> str:

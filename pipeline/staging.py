@@ -4,13 +4,17 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+from os2e.components.detection.materials import list_parts
 from os2e.components.materials import check_photos
 from os2e.data import s3, storage, uploads
+from os2e.data.collection import Collection
 from os2e.data.datasets import list_photos
 from os2e.errors import UserError
 from os2e.home import check_home_outside
 from os2e.networks.files import local_locations, source_files
 from os2e.networks.settings import SourceSettings
+from os2e.pipeline.orders import Order
+from os2e.settings.detection import DetectionSettings
 from os2e.settings.schema import Settings, StreamSettings
 
 
@@ -22,6 +26,14 @@ class Staging:
             raise UserError(f"--upload-to {target}: expected s3://BUCKET/FOLDER")
         self._target, self._note = target and target.rstrip("/"), note
         self._listed = cache(list_photos)
+
+    def order(self, order: Order) -> Order:
+        """The same order, with locations that the cluster can read."""
+        if isinstance(order.settings, DetectionSettings):
+            return self._detection(order, order.settings)
+        data = order.data and self.data(order.data, order.settings)
+        earlier = order.earlier if isinstance(order.earlier, Settings) else None
+        return order._replace(data=data, settings=self.settings(order.settings, earlier))
 
     def data(self, location: str, settings: Settings, *, events: bool = True) -> str:
         """Where the cluster finds these photos. Auxiliary ones are not `events`."""
@@ -45,6 +57,44 @@ class Staging:
         streams = tuple(self._stream(s, before.get(s.name), settings) for s in settings.streams)
         return settings.model_copy(update={"streams": streams})
 
+    def _detection(self, order: Order, settings: DetectionSettings) -> Order:
+        earlier = order.earlier if isinstance(order.earlier, DetectionSettings) else None
+        data, moved = order.data and storage.absolute(order.data), dict[str, object]()
+        test = settings.test and storage.absolute(settings.test)
+        if test and not (data or storage.in_s3(test)):
+            raise UserError(f"the cluster cannot read {test}; give a rerun its test items in S3")
+        if data:
+            check_home_outside(data)
+            try:
+                parts = list_parts(data, settings)
+            except s3.NoKeysError:
+                if not all(map(storage.in_s3, filter(None, (data, test)))):
+                    raise
+                self._note(f"{data} was not checked: there are no AWS keys here.")
+            else:
+                if not storage.in_s3(test or data) and "test" in parts:
+                    moved["test"] = self._collection(test or data, parts["test"])
+                data = data if storage.in_s3(data) else self._collection(data, parts["train"])
+        moved["feature_files"] = tuple(map(self._file, settings.feature_files))
+        known = earlier.streams if earlier else ()
+        moved["streams"] = tuple(
+            s
+            if s in known or settings.feature_files
+            else s.model_copy(update={"source": self._source(s.source)})
+            for s in settings.streams
+        )
+        return order._replace(data=data, settings=settings.model_copy(update=moved))
+
+    def _collection(self, location: str, collection: Collection) -> str:
+        name = storage.printable(Path(location).name)
+        return uploads.upload_collection(collection, name, self._target_for(location))
+
+    def _file(self, location: str) -> str:
+        if storage.in_s3(location):
+            return location
+        path = Path(storage.absolute(location))
+        return f"{uploads.upload_files([path], self._target_for(location))}/{path.name}"
+
     def _stream(
         self, stream: StreamSettings, before: StreamSettings | None, settings: Settings
     ) -> StreamSettings:
@@ -59,14 +109,14 @@ class Staging:
     def _source(self, source: SourceSettings) -> SourceSettings:
         moved = {}
         for setting, path in local_locations(source).items():
-            target = self._target_for(str(path))
             if path.is_dir():
+                target = self._target_for(str(path))
                 files = {*source_files(source).values(), *path.glob("README.md")}
                 moved[setting] = uploads.upload_files(
                     [f for f in files if f.parent == path], target
                 )
             else:
-                moved[setting] = f"{uploads.upload_files([path], target)}/{path.name}"
+                moved[setting] = self._file(str(path))
         return source.model_copy(update=moved)
 
     def _target_for(self, location: str) -> str:

@@ -11,9 +11,10 @@ from pathlib import Path
 from os2e.components.finish import finish_run
 from os2e.components.jobs import Plan, load_plan
 from os2e.components.plan import pending, plan
-from os2e.evaluation.summary import Summary
-from os2e.pipeline.orders import Order, rerun_orders
-from os2e.pipeline.photos import loops
+from os2e.evaluation.summary import load_summary
+from os2e.pipeline.detection import DETECTION
+from os2e.pipeline.orders import Order, detection_orders, rerun_orders
+from os2e.pipeline.photos import PHOTOS
 from os2e.pipeline.presets import all_presets, load_settings
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import connect
@@ -28,7 +29,7 @@ class Run:
 
     @property
     def summary(self):
-        return Summary.load(self.folder / "summary.json")
+        return load_summary(self.folder / "summary.json")
 
     @property
     def bundle(self):
@@ -54,19 +55,24 @@ def run_components(data, config, *assignments, shards=1):
     return carried_out(only_plan(data, config, *assignments, shards=shards), shards)
 
 
+def run_detection(data, *assignments, config=None, preset="quick", shards=1, **given):
+    (order,) = detection_orders(str(data), preset, config, assignments, **given)
+    return carried_out(_planned(order, shards), shards)
+
+
 def plan_rerun(run, stage, *assignments):
     return _planned(*rerun_orders(run.plan.run_id, stage, None, assignments), 1)
 
 
 def _planned(order, shards):
-    presets = json.dumps(all_presets())
+    presets = json.dumps(all_presets(order.dag.schema))
     run_id = plan.python_func(**order.parameters(), presets=presets, shards=shards)
     return Run(load_plan(run_id), Artifacts(connect(), run_id).folder)
 
 
 def carried_out(run, shards=1):
     """Each component's function in the DAG's order, without KFP's processes around them."""
-    for name, component in loops(shards):
+    for name, component in (DETECTION if run.plan.jobs[0].detects else PHOTOS).loops(shards):
         for task in pending.python_func(run.plan.run_id, name):
             component.python_func(task)
     finish_run(run.plan.run_id, os.devnull)

@@ -12,9 +12,10 @@ from os2e.errors import UserError
 from os2e.pipeline.cluster import Cluster
 from os2e.pipeline.labels import label_pipeline
 from os2e.pipeline.orders import new_orders
-from os2e.pipeline.photos import STAGES, photo_pipeline, sweep_pipeline
+from os2e.pipeline.photos import STAGES, photo_pipeline
 from os2e.pipeline.presets import load_settings
 from os2e.pipeline.submission import compile_pipeline
+from os2e.pipeline.sweeps import sweep_pipeline
 
 from kfp_api import kfp_api, pods_of
 from runs import command

@@ -23,7 +23,7 @@ class Pods:
     image: Annotated[str | None, _text("IMAGE", "Built from docker/.", envvar="OS2E_IMAGE")] = None
     gpu_image: Annotated[str | None, _text("IMAGE", "For the pods with a GPU.")] = None
     gpus: Annotated[
-        list[str] | None, _text("[STAGE=]N", "For responses, finetune and infer. [default: 1]")
+        list[str] | None, _text("[STAGE=]N", "For the stages that run a network. [default: 1]")
     ] = None
     gpu_type: Annotated[str | None, _text("NAME", "[default: nvidia.com/gpu]")] = None
     cpus: Annotated[list[str] | None, _text("[STAGE=]N", "[default: 1, or 2 a GPU]")] = None
@@ -104,10 +104,10 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _by_stage(option: str, values: Sequence[str]) -> dict[str, str]:
+    from os2e.pipeline import detection, photos
     from os2e.pipeline.cluster import ANY_STAGE
-    from os2e.pipeline.photos import STAGES
 
-    known, found = ["plan", *STAGES, "finish", "label"], {}
+    known, found = ["plan", *(photos.STAGES | detection.STAGES), "finish", "label"], {}
     for stage, _, value in (text.rpartition("=") for text in values):
         if stage and stage not in known:
             raise UserError(f'--{option}: there is no stage "{stage}"; {suggest(stage, known)}')

@@ -13,6 +13,8 @@ _METRICS = {
     "map": "mAP",
     "top5_accuracy": "top-5",
     "val_mean_accuracy": "mean accuracy, validation",
+    "pmiss": "Pmiss",
+    "val_map": "mAP, validation",
 }
 _MEMBER = "member_accuracy/"
 _SHOWN_CHARS = 40
@@ -30,20 +32,29 @@ def compare(
 
 def compared(names: list[str]) -> dict[str, Any]:
     from os2e.evaluation.comparison import TEST_SCORES, Answers, difference
+    from os2e.evaluation.detection import rankings
     from os2e.tracking.runs import find_run, run_artifact
     from os2e.tracking.store import connect
 
     store = connect(create=False)
     runs = [find_run(store, name) for name in names]
-    first, *others = (Answers.load(run_artifact(store, r.run_id, TEST_SCORES)) for r in runs)
+    if len({run.params.get("pipeline") for run in runs}) > 1:
+        raise UserError("a run of os2e detect cannot be compared with one of os2e run")
+    files = [run_artifact(store, run.run_id, TEST_SCORES) for run in runs]
+    if "pipeline" in runs[0].params:
+        ranked, *later = map(rankings.Rankings.load, files)
+        differences = [rankings.difference(ranked, each) for each in later]
+    else:
+        first, *others = map(Answers.load, files)
+        differences = [difference(first, answers) for answers in others]
     keys = sorted({key for run in runs for key in run.params})
     settings = {key: [run.params.get(key) for run in runs] for key in keys}
     return {
         "runs": [{"run_id": run.run_id, "name": run.name, "metrics": run.metrics} for run in runs],
         "settings": {key: each for key, each in settings.items() if len(set(each)) > 1},
         "differences": [
-            {"run_id": run.run_id, **difference(first, answers).model_dump()}
-            for run, answers in zip(runs[1:], others, strict=True)
+            {"run_id": run.run_id, **found.model_dump()}
+            for run, found in zip(runs[1:], differences, strict=True)
         ],
     }
 
@@ -52,6 +63,8 @@ def print_comparison(found: dict[str, Any]) -> None:
     runs, differences = found["runs"], found["differences"]
     rows = [[key, *map(_shortened, values)] for key, values in found["settings"].items()]
     for metric, title in _METRICS.items():
+        if not any(metric in run["metrics"] for run in runs):
+            continue
         rows.append([f"{title}, %", *(percent(run["metrics"].get(metric)) for run in runs)])
         if any(changes := [other["changes"].get(metric) for other in differences]):
             rows.append(["  less the first (95% interval)", "", *map(_change, changes)])
@@ -64,7 +77,7 @@ def print_comparison(found: dict[str, Any]) -> None:
         if not other["same_test_set"]:
             say(
                 f"{other['run_id'][:8]} had a different test set from the first run, so their "
-                f"metrics are not comparable. They share {other['shared_photos']} photos"
+                f"metrics are not comparable. They share {other['shared_photos']} items"
                 + (", on which the differences are measured." if other["changes"] else ".")
             )
 

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from os2e.cli import browse, compare, inspect, predict, run, ship, submit
+from os2e.cli import browse, compare, detect, inspect, predict, run, ship, submit
 from os2e.cli.output import plain
 from os2e.errors import UserError
 
@@ -22,11 +22,13 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    detect.detect,
     run.rerun,
     submit.submit,
     submit.compile_,
     inspect.inspect,
     predict.predict,
+    detect.score,
     browse.runs,
     compare.compare,
     browse.report,

@@ -25,3 +25,15 @@ Assignments = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or mps.")]
+Exemplars = Annotated[
+    str,
+    Argument(
+        metavar="DATA", help="Event folders, a label table, or NIST's JudgementMD; local or s3://."
+    ),
+]
+Test = Annotated[str | None, Option(metavar="DATA", help="The items to rank, with labels or not.")]
+Features = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="Your own feature, as .npz or Parquet. Repeatable."),
+]
+Detect = Annotated[bool, Option("--detect", help="The pipeline of os2e detect, not of os2e run.")]

@@ -3,9 +3,9 @@
 from typing import Any
 
 from os2e.cli.compare import compared, print_comparison
-from os2e.cli.output import percent, print_some, print_table, say
+from os2e.cli.output import cost, percent, print_some, print_table, say
 from os2e.components.jobs import load_plan
-from os2e.evaluation.summary import Summary
+from os2e.evaluation.summary import DetectionSummary, Summary, load_summary
 from os2e.tracking.runs import run_artifact
 from os2e.tracking.store import connect
 
@@ -18,18 +18,24 @@ def outcome_as_json(run_ids: list[str]) -> dict[str, Any]:
 
 def print_outcome(run_ids: list[str]) -> None:
     say()
+    summary = _summary(run_ids[0])
     if len(run_ids) > 1:
         print_comparison(compared(run_ids))
-        say("Choose by the validation row: a choice by the test photos flatters their figures.")
+        say("Choose by the validation row: a choice by the test items flatters their figures.")
+    elif isinstance(summary, Summary):
+        _print_summary(summary)
+        _print_caveats(summary)
     else:
-        _print_summary(_summary(run_ids[0]))
+        _print_detection(summary)
+        _print_caveats(summary)
+        say(f"Rankings: {run_artifact(connect(), run_ids[0], 'rankings')}")
     run = run_ids[0][:8] if len(run_ids) == 1 else "RUN"
     say()
-    say(f"Next:  os2e predict {run} PHOTOS    os2e report {run}    os2e ui")
+    say(f"Next:  os2e predict {run} FILES    os2e report {run}    os2e ui")
 
 
-def _summary(run_id: str) -> Summary:
-    return Summary.load(run_artifact(connect(), run_id, "summary.json"))
+def _summary(run_id: str) -> Summary | DetectionSummary:
+    return load_summary(run_artifact(connect(), run_id, "summary.json"))
 
 
 def _as_json(run_id: str) -> dict[str, Any]:
@@ -70,6 +76,33 @@ def _print_summary(summary: Summary) -> None:
             f"{metrics['leaked_photos']:.0f} test photos leak across splits or conflict in their "
             f"labels; without them the mean accuracy is {without}."
         )
+
+
+def _print_detection(summary: DetectionSummary) -> None:
+    metrics = summary.metrics
+    rows = [
+        (name, e.positives, e.related, e.detections, percent(e.ap), percent(e.pmiss), cost(e.ndc))
+        for name, e in summary.events.items()
+    ]
+    mean = (
+        "mean",
+        "",
+        "",
+        "",
+        percent(metrics["map"]),
+        percent(metrics["pmiss"]),
+        cost(metrics["ndc"]),
+    )
+    print_table(
+        ("event", "positives", "related", "detected", "AP, %", "Pmiss, %", "NDC"), [*rows, mean]
+    )
+    rivals = {name: m["map"] for name, m in summary.methods.items() if not name.startswith("ours/")}
+    best, (low, high) = max(rivals, key=rivals.__getitem__), map(percent, summary.intervals["map"])
+    say()
+    say(f"mAP: {low} to {high} (95% interval). The best baseline, {best}: {percent(rivals[best])}.")
+
+
+def _print_caveats(summary: Summary | DetectionSummary) -> None:
     for note in summary.notes:
         say(note)
     if summary.rejected:

@@ -47,3 +47,7 @@ def print_some(lines: Sequence[str], *, limit: int = 10) -> None:
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.1f}"
+
+
+def cost(ndc: float | None) -> str:
+    return "-" if ndc is None else f"{ndc:.4f}"

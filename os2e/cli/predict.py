@@ -17,7 +17,7 @@ from os2e.spreadsheets import write_csv
 
 if TYPE_CHECKING:
     from os2e.inference.archive import Request
-    from os2e.inference.recogniser import Options, Prediction
+    from os2e.inference.predictor import Options, Prediction
 
 _NONE = "none of these"
 
@@ -25,7 +25,7 @@ _NONE = "none of these"
 @grouped
 def predict(
     model: options.Model,
-    paths: Annotated[list[str], Argument(help="Photos, folders of photos, or s3:// prefixes.")],
+    paths: Annotated[list[str], Argument(help="Photos, clips, folders, or s3:// prefixes.")],
     fast: Annotated[
         bool, Option("--fast", help="Run one view of one stream; a little less accurate.")
     ] = False,
@@ -49,7 +49,7 @@ def predict(
     destination: Destination,
     pods: Pods,
 ) -> None:
-    """Label photos, printing one result or one error for each file."""
+    """Label photos or clips, printing one result or one error for each file."""
     if as_csv and (as_json or output):
         raise UserError("choose one of --csv, --json and --output")
     if fast and exact:
@@ -77,7 +77,9 @@ def predict(
     if as_json:
         _print_json(predictions)
     elif as_csv:
-        write_csv(sys.stdout, _csv_rows(predictions, recogniser.events, explain))
+        write_csv(
+            sys.stdout, _csv_rows(predictions, recogniser.events, explain, recogniser.reads_clips)
+        )
     else:
         _print_table(predictions, max(map(len, [_NONE, *recogniser.events])))
 
@@ -106,9 +108,9 @@ def _print_json(predictions: Iterable["Prediction"]) -> None:
 
 
 def _csv_rows(
-    predictions: Iterable["Prediction"], events: list[str], explain: bool
+    predictions: Iterable["Prediction"], events: list[str], explain: bool, clips: bool
 ) -> Iterator[list[object]]:
-    because = ["because"] if explain else []
+    because = ["because"] * explain + ["best moments"] * clips
     yield [
         "path",
         "event",
@@ -127,26 +129,34 @@ def _csv_rows(
             max(scores, default=None),
             answer.get("error"),
             *([_because(answer)] if explain else []),
+            *([_moments(answer)] if clips else []),
             *scores,
             *[None] * (len(events) - len(scores)),
         ]
 
 
 def _print_table(predictions: Iterable["Prediction"], width: int) -> None:
-    say(f"{'event':<{width}}  {'%':>5}  photo")
+    say(f"{'event':<{width}}  {'%':>5}  file")
     for answer in predictions:
         if "error" in answer:
             say(f"{'error':<{width}}  {'':>5}  {answer['path']}: {answer['error']}")
             continue
-        chance = percent(answer["scores"][answer["closest"]])
+        chance = percent(answer["scores"][answer["event"] or answer["closest"]])
         if answer["event"] is None:
             say(f"{_NONE:<{width}}  {'':>5}  {answer['path']}  (closest: {answer['closest']})")
         else:
             say(f"{answer['event']:<{width}}  {chance:>5}  {answer['path']}")
-        if reasons := _because(answer):
+        if reasons := _because(answer) or _moments(answer):
             say(f"{'':<{width}}  {'':>5}    {reasons}")
 
 
 def _because(answer: "Prediction") -> str:
     reasons = answer.get("because", {}).items()
     return "; ".join(f"{stream}: {', '.join(concepts)}" for stream, concepts in reasons if concepts)
+
+
+def _moments(answer: "Prediction") -> str:
+    return "; ".join(
+        f"{event} at " + ", ".join(f"{m['start']:.1f}-{m['end']:.1f} s" for m in moments)
+        for event, moments in answer.get("moments", {}).items()
+    )

@@ -30,7 +30,7 @@ def run(
     """Train and evaluate a recogniser on this machine."""
     from os2e.pipeline.orders import new_orders
 
-    _run_here(new_orders(data, preset, config, assignments or ()), register, as_json)
+    run_here(new_orders(data, preset, config, assignments or ()), register, as_json)
 
 
 @grouped
@@ -56,7 +56,7 @@ def rerun(
     if destination.is_remote(pods):
         send_orders(orders, destination, pods, as_json)
     else:
-        _run_here(orders, register, as_json)
+        run_here(orders, register, as_json)
 
 
 def draw(folder: Annotated[Path, Argument(help="A new folder.")]) -> None:
@@ -67,7 +67,7 @@ def draw(folder: Annotated[Path, Argument(help="A new folder.")]) -> None:
     tell(f"{folder} now holds drawn pictures, not photos, of: {', '.join(events)}.")
 
 
-def _run_here(orders: list["Order"], register: str | None, as_json: bool) -> None:
+def run_here(orders: list["Order"], register: str | None, as_json: bool) -> list[str]:
     from os2e.cli.outcome import outcome_as_json, print_outcome
     from os2e.tracking import models
     from os2e.tracking.store import connect
@@ -92,13 +92,13 @@ def _run_here(orders: list["Order"], register: str | None, as_json: bool) -> Non
         print_json(outcome_as_json(run_ids) | {"registered_model": model_uri})
     else:
         print_outcome(run_ids)
+    return run_ids
 
 
 def _run_with_bars(order: "Order") -> "Plan":
     from os2e.cli.bars import Bars
     from os2e.components.execution import watch_job
     from os2e.pipeline.local import run_locally
-    from os2e.pipeline.photos import STAGES
 
     bars, planning = Bars(), ExitStack()
     left: dict[str, list[str]] = {}
@@ -107,7 +107,7 @@ def _run_with_bars(order: "Order") -> "Plan":
         planning.close()
         for note in plan.notes:
             tell(note)
-        for stage in STAGES:
+        for stage in order.dag.stages:
             if jobs := [job for job in plan.jobs if job.stage == stage]:
                 left[stage] = [job.name for job in jobs if not job.reused]
                 bars.add(stage, reused=not left[stage])
@@ -121,5 +121,5 @@ def _run_with_bars(order: "Order") -> "Plan":
     watch_job.set(on_job)
     with bars.shown(), planning:
         bars.add("plan")
-        planning.enter_context(bars.working("plan", detail="listing photos, fetching weights"))
+        planning.enter_context(bars.working("plan", detail="listing files, fetching weights"))
         return run_locally(order, on_plan=on_plan)

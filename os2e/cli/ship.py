@@ -17,16 +17,18 @@ from os2e.errors import UserError
 def export(
     model: options.Model,
     folder: Annotated[Path, Argument(help="A new folder.")] = Path("os2e-model"),
-    onnx: Annotated[bool, Option(help="Also write model.onnx.")] = True,
+    onnx: Annotated[bool, Option(help="Also write model.onnx, unless it is a detector.")] = True,
 ) -> None:
     """Copy a model's bundle into a folder, with its ONNX graph."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} is not empty; name a new folder")
+    from os2e.inference.predictor import is_detector
+
     bundle = os2e.load(model, device="cpu").folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.parent) as scratch:  # so that a failure leaves no half
         staged = Path(shutil.copytree(bundle, Path(scratch, "bundle")))
-        if onnx:
+        if onnx and not is_detector(staged):
             from os2e.inference.onnx import export_onnx
 
             export_onnx(staged, staged / "model.onnx")

@@ -18,16 +18,18 @@ if TYPE_CHECKING:
 @grouped
 def compile_(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE")] = Path("os2e-pipeline.yaml"),
+    detect: options.Detect = False,
     *,
     pods: Pods,
 ) -> None:
     """Write the pipeline as YAML, for KFP's UI or your own pipeline."""
-    from os2e.pipeline.photos import photo_pipeline
+    from os2e.pipeline.detection import DETECTION
+    from os2e.pipeline.photos import PHOTOS
     from os2e.pipeline.submission import compile_pipeline
 
     if output.suffix not in (".yaml", ".yml"):
         raise UserError(f"{output}: expected a name that ends in .yaml")
-    pipeline = photo_pipeline(pods.cluster())
+    pipeline = (DETECTION if detect else PHOTOS).pipeline(pods.cluster())
     output.parent.mkdir(parents=True, exist_ok=True)
     compile_pipeline(pipeline, output)
     say(str(output))
@@ -39,24 +41,31 @@ def submit(
     preset: options.Preset = "quick",
     config: options.Config = None,
     assignments: options.Assignments = None,
+    detect: options.Detect = False,
+    test: options.Test = None,
+    features: options.Features = None,
     as_json: options.Json = False,
     *,
     destination: Destination,
     pods: Pods,
 ) -> None:
-    """Train and evaluate a recogniser on a Kubeflow cluster."""
-    from os2e.pipeline.orders import new_orders
+    """Train and evaluate a recogniser, or a detector, on a Kubeflow cluster."""
+    from os2e.pipeline.orders import detection_orders, new_orders
 
     if not destination.host:
         raise UserError("give the KFP backend's address with --host, or use: os2e run")
-    send_orders(new_orders(data, preset, config, assignments or ()), destination, pods, as_json)
+    asked = data, preset, config, assignments or ()
+    if (test or features) and not detect:
+        raise UserError("--test and --features are for detection; add --detect")
+    orders = detection_orders(*asked, test, features or ()) if detect else new_orders(*asked)
+    send_orders(orders, destination, pods, as_json)
 
 
 def send_orders(orders: list["Order"], destination: Destination, pods: Pods, as_json: bool) -> None:
     from os2e.cli.bars import Bars
     from os2e.cli.sender import Sender
-    from os2e.pipeline.photos import photo_pipeline, sweep_pipeline
     from os2e.pipeline.staging import Staging
+    from os2e.pipeline.sweeps import sweep_pipeline
 
     first, sender = orders[0], Sender(destination, pods, as_json)
     if first.rerun_of and not sender.store:
@@ -64,17 +73,13 @@ def send_orders(orders: list["Order"], destination: Destination, pods: Pods, as_
             "a cluster cannot see this machine's runs; set MLFLOW_TRACKING_URI to its own"
         )
     for order in orders:
-        sender.cluster.check_device(order.settings.device)
-    staging, staged = Staging(destination.upload_to, tell), []
+        sender.cluster.check_device(order.settings.device, order.dag.stages)
     with Bars().single("files"):
-        for order in orders:
-            data = order.data and staging.data(order.data, order.settings)
-            settings = staging.settings(order.settings, order.earlier)
-            staged.append(order._replace(data=data, settings=settings))
+        staged = list(map(Staging(destination.upload_to, tell).order, orders))
 
     name = f"{Path(first.data).name or f'rerun {first.rerun_of[:8]} {first.stage}'} {first.preset}"
     if len(staged) == 1:
-        sender.send(photo_pipeline(sender.cluster), name, staged[0].parameters())
+        sender.send(first.dag.pipeline(sender.cluster), name, staged[0].parameters())
     else:
         sender.send(sweep_pipeline(staged, sender.cluster), f"{name} sweep", {})
     sender.conclude(tracked=True)

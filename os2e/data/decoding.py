@@ -15,6 +15,10 @@ MAX_BYTES = 2**31
 MAX_ASPECT = 8
 """A longer panorama is squeezed to this many times its short side."""
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")  # JPEG also opens MPO
+PHOTO_SUFFIXES = {
+    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff",
+    ".webp",
+}  # fmt: skip
 
 pillow_heif.register_heif_opener()
 # Pillow's own limit is below that of real cameras (pixel-shift files reach 400 megapixels).
@@ -78,17 +82,17 @@ def _as_seen(image: Image.Image, short_side: int) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise UnreadablePhotoError(f"{image.width}×{image.height} is {_TOO_LARGE}")
     # A JPEG decodes straight to 1/2, 1/4 or 1/8 of its size, at a fraction of the cost.
-    drafted = image.draft(None, _kept_size(image.size, short_side))
+    drafted = image.draft(None, kept_size(image.size, short_side))
     image.load()  # TIFF turns itself upright here, so the size is read afterwards
     box = drafted[1] if drafted else (0, 0, *image.size)
-    size = _kept_size((round(box[2]), round(box[3])), short_side)
+    size = kept_size((round(box[2]), round(box[3])), short_side)
     small = _opaque(image).resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3)
     picture = _in_srgb(small, image.info.get("icc_profile"))
     turn = _UPRIGHT.get(_orientation(image))
     return picture if turn is None else picture.transpose(turn)
 
 
-def _kept_size(size: tuple[int, int], short_side: int) -> tuple[int, int]:
+def kept_size(size: tuple[int, int], short_side: int) -> tuple[int, int]:
     short = min(*size, short_side)
     width, height = (min(round(side * short / min(size)), MAX_ASPECT * short) for side in size)
     return width, height

@@ -27,6 +27,8 @@ _COMPANIONS = {
     ".arw", ".cr2", ".cr3", ".dng", ".mov", ".mp4", ".nef", ".orf", ".pef", ".raf", ".rw2", ".thm",
     ".wav",
 }  # fmt: skip
+CLIP_SUFFIXES = {".3gp", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm"}
+_BESIDE_CLIPS = {".ass", ".lrv", ".nfo", ".npz", ".parquet", ".srt", ".sub", ".thm", ".vtt"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,10 +71,10 @@ def event_named(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip()
 
 
-def files_at(path: str) -> Iterable[File]:
-    """The photos below a folder or an `s3://` prefix; anything else is taken for one file."""
+def files_at(path: str, *, clips: bool = False) -> Iterable[File]:
+    """The photos, and `clips`, below a folder or an `s3://` prefix; else the one file named."""
     if (storage.in_s3(path) and not storage.is_file(path)) or Path(path).is_dir():
-        return without_sidecars(storage.walk(path))
+        return (clips_and_photos if clips else without_sidecars)(storage.walk(path))
     return [File(path, ())]
 
 
@@ -86,6 +88,18 @@ def without_sidecars(files: Iterable[File]) -> Iterator[File]:
                 continue
             if name.suffix not in _SIDECARS or _holds_a_photo(file):
                 yield file
+
+
+def clips_and_photos(files: Iterable[File]) -> Iterator[File]:
+    """`without_sidecars` where clips count: a picture named like a clip is that clip's poster."""
+    for _, run in groupby(files, key=lambda file: file.parts[:-1]):
+        names = {file: PurePosixPath(file.parts[-1].lower()) for file in run}
+        clips = {file: name.stem for file, name in names.items() if name.suffix in CLIP_SUFFIXES}
+        stems = set(clips.values())
+        others = (
+            f for f, n in names.items() if n.stem not in stems and n.suffix not in _BESIDE_CLIPS
+        )
+        yield from sorted([*clips, *without_sidecars(others)])
 
 
 def _holds_a_photo(file: File) -> bool:

@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -99,6 +101,19 @@ def read(location: str, *, at_most: int, etag: str | None = None) -> bytes:
         with path.open("rb") as file:
             return file.read(min(at_most, path.stat().st_size))
     return s3.read(location, at_most=at_most, etag=etag)
+
+
+@contextmanager
+def on_disk(location: str) -> Iterator[Path]:
+    """The file itself, or a copy of an object in S3 that lasts for the block."""
+    if not location.startswith(S3):
+        if Path(location).exists() and not Path(location).is_file():
+            raise OSError("not a regular file")
+        yield Path(location)
+        return
+    with TemporaryDirectory(prefix="os2e-") as scratch:
+        s3.download(location, path := Path(scratch, "object"))
+        yield path
 
 
 def write(location: str, content: bytes) -> None:

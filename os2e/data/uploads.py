@@ -10,14 +10,15 @@ from pydantic import ValidationError
 from os2e import progress
 from os2e.data import s3, storage
 from os2e.data.cells import MAX_TABLE_BYTES
+from os2e.data.collection import Collection, Item
 from os2e.data.decoding import UnreadablePhotoError, read_photo
-from os2e.data.digests import content_digests, path_digests
+from os2e.data.digests import UNREADABLE, content_digests, path_digests
 from os2e.data.listing import Listed, Listing, Rejected
 from os2e.errors import UserError
 from os2e.parallel import ahead
 from os2e.records import Record
 
-SUFFIX = ".os2e"
+SUFFIX, COLLECTION_SUFFIX = ".os2e", ".os2e-items"
 
 
 class _Uploaded(Record):
@@ -50,9 +51,7 @@ def upload_photos(listing: Listing, name: str, target: str) -> str:
         photos=[photo for photo in outcomes if isinstance(photo, Listed)],
         rejected=listing.rejected + [photo for photo in outcomes if isinstance(photo, Rejected)],
     ).model_dump_json()
-    location = f"{target}/sets/{hashlib.sha256(text.encode()).hexdigest()[:16]}/{name}{SUFFIX}"
-    s3.upload(text.encode(), location)
-    return location
+    return _upload_listing(text, name + SUFFIX, target)
 
 
 def list_uploaded(location: str) -> Listing:
@@ -61,7 +60,40 @@ def list_uploaded(location: str) -> Listing:
         etags = {f"{stored.store}/{name}": etag for name, etag in s3.below(stored.store)}
         photos = [replace(photo, etag=etags.get(photo.location)) for photo in stored.photos]
         return Listing(photos, stored.rejected)
-    raise UserError(f"{location}: not a listing that this os2e can read; submit the data again")
+    raise _unreadable(location)
+
+
+def upload_collection(collection: Collection, name: str, target: str) -> str:
+    """`upload_photos` for detection. Clips go from disk, as they may not fit in memory."""
+    store = f"{target}/clips"
+    present = dict(s3.below(store))
+
+    def sent(item: Item) -> Item | Rejected:
+        if not item.location or storage.in_s3(item.location):
+            return item
+        if item.digest == UNREADABLE:
+            return Rejected(path=item.path, reason="cannot be read")
+        if item.digest not in present:
+            s3.upload(Path(item.location), f"{store}/{item.digest}")
+        return item.model_copy(update={"location": f"{store}/{item.digest}"})
+
+    outcomes = list(ahead(sent, progress.tracked(collection.items)))
+    text = Collection(
+        items=[item for item in outcomes if isinstance(item, Item)],
+        rejected=collection.rejected + [item for item in outcomes if isinstance(item, Rejected)],
+    ).model_dump_json()
+    return _upload_listing(text, name + COLLECTION_SUFFIX, target)
+
+
+def read_collection(location: str) -> Collection:
+    try:
+        stored = Collection.model_validate_json(storage.read(location, at_most=MAX_TABLE_BYTES))
+    except ValidationError as error:
+        raise _unreadable(location) from error
+    folders = {storage.parent(item.location) for item in stored.items if item.location}
+    etags = {f"{folder}/{name}": etag for folder in folders for name, etag in s3.below(folder)}
+    items = [i.model_copy(update={"etag": etags.get(str(i.location))}) for i in stored.items]
+    return Collection(items=items, rejected=stored.rejected)
 
 
 def upload_files(files: list[Path], target: str) -> str:
@@ -73,3 +105,13 @@ def upload_files(files: list[Path], target: str) -> str:
         if file.name not in present:
             s3.upload(file, f"{folder}/{file.name}")
     return folder
+
+
+def _upload_listing(text: str, name: str, target: str) -> str:
+    location = f"{target}/sets/{hashlib.sha256(text.encode()).hexdigest()[:16]}/{name}"
+    s3.upload(text.encode(), location)
+    return location
+
+
+def _unreadable(location: str) -> UserError:
+    return UserError(f"{location}: not a listing that this os2e can read; submit the data again")

@@ -13,7 +13,7 @@ from os2e.evaluation.evidence import Evidence
 from os2e.evaluation.summary import Summary
 from os2e.inference.members import kind_of, stream_of
 from os2e.inference.settings import FusionSettings
-from os2e.spreadsheets import write_csv
+from os2e.spreadsheets import save_csv
 
 
 class EventResult(NamedTuple):
@@ -80,10 +80,8 @@ def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
             *([path, events[label], *scores.round(6).tolist()] for path, label, scores in photos),
         ],
     }
-    (folder / "tables").mkdir()
     for name, rows in sheets.items():
-        with (folder / "tables" / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            write_csv(file, rows)
+        save_csv(folder / "tables" / f"{name}.csv", rows[0], rows[1:])
 
 
 def _headline(evidence: Evidence) -> dict[str, float]:

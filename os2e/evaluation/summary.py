@@ -1,6 +1,9 @@
 """A run's figures, as the command line and MLflow show them."""
 
+import json
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -39,3 +42,39 @@ class Summary(Record):
         for member, curves in self.curves.items():
             for name, curve in curves.items():
                 yield from ((f"{name}_loss/{member}", step, loss) for step, loss in curve)
+
+
+class DetectedEvent(Record):
+    positives: int
+    related: int
+    """Both among the training items."""
+    threshold: float
+    detections: int
+    shares: dict[str, float]
+    """Of the features, in the fusion."""
+    ap: float | None = None
+    ndc: float | None = None
+    min_ndc: float | None = None
+    pmiss: float | None = None
+
+
+class DetectionSummary(Record):
+    format_version: int = 1
+    pipeline: Literal["detect"] = "detect"
+    metrics: dict[str, float]
+    intervals: dict[str, Interval]
+    judged_on: Literal["test", "held-out"]
+    events: dict[str, DetectedEvent]
+    methods: dict[str, dict[str, float]]
+    """The means over the events, by "METHOD/FEATURE" or "METHOD/FUSION"."""
+    items: dict[str, int]
+    rejected: list[Rejected]
+    notes: list[str]
+
+    def points(self) -> Iterator[tuple[str, int, float]]:
+        return ((name, 0, value) for name, value in self.metrics.items())
+
+
+def load_summary(path: Path) -> Summary | DetectionSummary:
+    stored = json.loads(path.read_bytes())
+    return (DetectionSummary if "pipeline" in stored else Summary).model_validate(stored)

@@ -8,7 +8,7 @@ import json
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,10 +19,8 @@ from os2e.data.digests import path_digests, stamp
 from os2e.data.listing import files_at
 from os2e.data.storage import File
 from os2e.errors import UserError
+from os2e.inference.predictor import Options, Prediction, Predictor, is_detector
 from os2e.records import Record
-
-if TYPE_CHECKING:
-    from os2e.inference.recogniser import Options, Prediction, Recogniser
 
 # Parquet's readers skip the names that start with "_".
 _MARKER, _WORK, _WANTED, _DONE = "_os2e.json", "_work", "_work/parts.json", "_SUCCESS"
@@ -39,6 +37,11 @@ _SCHEMA = pa.schema(
         ("because", pa.map_(pa.string(), pa.list_(pa.string()))),
     ]
 )
+_MOMENT = pa.struct([(name, pa.float32()) for name in ("start", "end", "score")])
+_CLIP_COLUMNS = [
+    ("detected", pa.list_(pa.string())),
+    ("moments", pa.map_(pa.string(), pa.list_(_MOMENT))),
+]
 
 
 class Request(Record):
@@ -46,7 +49,7 @@ class Request(Record):
     paths: list[str]
     output: str
     options: dict[str, bool]
-    """Keywords of `Recogniser.predict`."""
+    """Keywords of `Predictor.predict`."""
     part_size: int = _MEAN_PART_SIZE
 
     def check(self) -> None:
@@ -67,7 +70,7 @@ class Archive:
             if name == _DONE or name.startswith(f"{_WORK}/"):
                 storage.delete(self._at(name))
         wanted, missing = [], 0
-        for part in _parts(self._files(), self._request.part_size):
+        for part in _parts(self._files(clips=is_detector(bundle)), self._request.part_size):
             identity = json.dumps([(file.location, file.etag or stamp(file)) for file in part])
             wanted.append(name := f"part-{hashlib.sha256(identity.encode()).hexdigest()[:20]}")
             if f"{name}.parquet" not in present:
@@ -76,13 +79,14 @@ class Archive:
         self._write(_WANTED, wanted)
         return list(range(min(shards, missing)))
 
-    def label(self, recogniser: "Recogniser", shard: int) -> None:
-        names, options = self._names(f"{_WORK}/{shard}"), cast("Options", self._request.options)
+    def label(self, recogniser: Predictor, shard: int) -> None:
+        names, options = self._names(f"{_WORK}/{shard}"), cast(Options, self._request.options)
+        schema = pa.schema([*_SCHEMA, *(_CLIP_COLUMNS if recogniser.reads_clips else ())])
         for index, name in enumerate(names):
             files = self._read(work := f"{_WORK}/{shard}/{name}")
             with progress.part(index, len(names)):
                 answers = recogniser.predict_files(progress.tracked(files), **options)
-                table = pa.Table.from_pylist([*map(_row, answers)], _SCHEMA)
+                table = pa.Table.from_pylist([*map(_row, answers)], schema)
             pq.write_table(table, sink := pa.BufferOutputStream())
             storage.write(self._at(f"{name}.parquet"), sink.getvalue().to_pybytes())
             storage.delete(self._at(work))
@@ -112,10 +116,10 @@ class Archive:
             )
         self._write(_MARKER, mine)
 
-    def _files(self) -> Iterator[File]:
+    def _files(self, *, clips: bool) -> Iterator[File]:
         for path in dict.fromkeys(self._request.paths):
             file = None
-            for file in files_at(path):
+            for file in files_at(path, clips=clips):
                 yield file._replace(etag=file.etag or storage.etag(file.location))
             if file is None or not (file.parts or storage.is_file(path)):
                 raise UserError(f"{path}: no photos found here")
@@ -147,5 +151,5 @@ def _parts(files: Iterator[File], mean_size: int) -> Iterator[list[File]]:
         yield part
 
 
-def _row(answer: "Prediction") -> dict[str, object]:
+def _row(answer: Prediction) -> dict[str, object]:
     return {**answer, "probability": max(answer.get("scores", {}).values(), default=None)}

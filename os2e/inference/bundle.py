@@ -1,11 +1,10 @@
 """The bundle: a folder of JSON and safetensors that holds all that prediction needs."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field
 from safetensors.numpy import save_file
 
 from os2e.arrays import BoolArray, FloatArray
@@ -17,7 +16,7 @@ from os2e.inference.routes import Cascade, Route, Verdicts
 from os2e.inference.settings import InferenceSettings, StreamName
 from os2e.networks.card import CARD, WEIGHTS, SourceCard
 from os2e.networks.settings import TrainedBlocks
-from os2e.records import Record
+from os2e.records import Record, read_versioned
 
 FORMAT_VERSION = 2
 MANIFEST = "bundle.json"
@@ -126,13 +125,4 @@ def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise UserError(f"{folder}: not a model bundle (it has no {MANIFEST})")
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["format_version"] > FORMAT_VERSION:
-            raise UserError(
-                f"{folder}: bundle format {stored['format_version']} is newer than this os2e, "
-                f"which reads {FORMAT_VERSION}; upgrade os2e"
-            )
-        return Manifest.model_validate(stored)
-    except (json.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
-        raise UserError(f"{path}: damaged; export or copy the bundle again") from error
+    return read_versioned(Manifest, path, FORMAT_VERSION)

@@ -75,7 +75,7 @@ class Engine:
     def measure_ranges(self, photos: Sequence[Pixels], among: Sequence[View]) -> int8.Calibration:
         """For `in_int8`, from one random crop of each photo."""
         rng = np.random.default_rng(0)
-        crops = [rng.choice(views.crops(p, among[rng.integers(len(among))])) for p in photos]
+        crops = [rng.choice(views.crops(p, among[rng.choice(len(among))])) for p in photos]
         found = int8.measure_ranges(self.frozen, torch.from_numpy(np.stack(crops)).split(16))
         return {layer: extremes.numpy() for layer, extremes in found.items()}
 

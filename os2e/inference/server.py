@@ -6,7 +6,8 @@ from typing import Any
 
 from fastapi import FastAPI, HTTPException, Request
 
-from os2e.inference.recogniser import Options, Prediction, Recogniser
+from os2e.errors import UserError
+from os2e.inference.predictor import Options, Prediction, Predictor
 
 _MAX_BATCH = 32
 _PHOTO_BODY = {
@@ -17,7 +18,7 @@ _PHOTO_BODY = {
 }
 
 
-def create_app(recogniser: Recogniser, *, max_bytes: int) -> FastAPI:
+def create_app(recogniser: Predictor, *, max_bytes: int) -> FastAPI:
     # FastAPI's documentation pages would load scripts from other hosts.
     app = FastAPI(title="os2e", docs_url=None, redoc_url=None)
     answer = _batched(recogniser)
@@ -33,6 +34,10 @@ def create_app(recogniser: Recogniser, *, max_bytes: int) -> FastAPI:
         if request.headers.get("content-type", "").startswith("multipart/"):
             raise HTTPException(415, "send the photo itself as the body, not a form")
         options = Options(fast=fast, explain=explain, always_answer=always_answer)
+        try:
+            recogniser.check(options)
+        except UserError as error:
+            raise HTTPException(400, str(error)) from error
         prediction = await answer(await _body(request, max_bytes), options)
         if "error" in prediction:
             raise HTTPException(422, prediction["error"])
@@ -53,7 +58,7 @@ async def _body(request: Request, max_bytes: int) -> bytes:
     return bytes(body)
 
 
-def _batched(recogniser: Recogniser) -> Callable[[bytes, Options], Awaitable[Prediction]]:
+def _batched(recogniser: Predictor) -> Callable[[bytes, Options], Awaitable[Prediction]]:
     """Requests that arrive while the networks are busy share the next batch."""
     busy = asyncio.Lock()
     waiting: dict[tuple[object, ...], list[tuple[bytes, asyncio.Future[Prediction]]]] = {}

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 import yaml
 from pydantic import ValidationError
@@ -11,9 +11,18 @@ from pydantic_core import ErrorDetails
 
 from os2e.errors import UserError, suggest
 from os2e.records import Record
+from os2e.settings.detection import DetectionSettings
 from os2e.settings.schema import Settings
 
 Tree = dict[str, Any]
+AnySettings = Settings | DetectionSettings
+Schema = type[Settings] | type[DetectionSettings]
+S = TypeVar("S", bound=AnySettings)
+
+
+def schema_of(tree: Tree) -> Schema:
+    """The kind of run that a preset, or a run's stored settings, is for."""
+    return DetectionSettings if tree.get("pipeline") == "detect" else Settings
 
 
 def parse(text: str, origin: str) -> Tree:
@@ -44,18 +53,18 @@ def swept(assignments: Sequence[str]) -> list[list[str]]:
     return [list(each) for each in product(*map(_alternatives, assignments))]
 
 
-def resolve(*layers: Tree) -> Settings:
+def resolve(schema: type[S], *layers: Tree) -> S:
     """Later layers win. `streams` is a list of all streams, or changes to some by their names."""
     tree: Tree = {}
     for layer in layers:
         streams = _streams(tree.get("streams", []), layer.get("streams", {}))
         tree = {**_merged(tree, layer), "streams": streams}
     try:
-        return Settings.model_validate(tree)
+        return cast(S, schema.model_validate(tree))
     except ValidationError as error:
         # A misspelt key also leaves the right one missing; the misspelling is the cause.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        raise UserError(_explained(first, tree)) from error
+        raise UserError(_explained(first, schema, tree)) from error
 
 
 def flattened(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -73,7 +82,7 @@ def _alternatives(assignment: str) -> list[str]:
     key, _, text = assignment.partition("=")
     values = _yaml(text, f"--set {key}") if text.startswith("[") else None
     if not values or (
-        key.strip().rpartition(".")[2] in _list_fields(Settings)
+        key.strip().rpartition(".")[2] in _list_fields(Settings) | _list_fields(DetectionSettings)
         and not all(isinstance(value, list) for value in values)
     ):
         return [assignment]
@@ -126,8 +135,8 @@ def _streams(below: list[Tree], above: Any) -> list[Tree]:
     return [_merged(stream, above.get(name, {})) for name, stream in known.items()]
 
 
-def _explained(error: ErrorDetails, tree: Tree) -> str:
-    section: type[Record] = Settings
+def _explained(error: ErrorDetails, schema: type[Record], tree: Tree) -> str:
+    section = schema
     path: list[str] = []
     for step in error["loc"]:
         if path == ["streams"] and isinstance(step, int):
@@ -137,7 +146,7 @@ def _explained(error: ErrorDetails, tree: Tree) -> str:
             section = _section(section.model_fields[step].annotation) or section
         elif error["type"] == "extra_forbidden":
             within = "".join(f"{name}." for name in path)
-            if misplaced := [key for key in _keys(Settings, tree) if key.endswith(f".{step}")]:
+            if misplaced := [key for key in _keys(schema, tree) if key.endswith(f".{step}")]:
                 hint = f'did you mean "{misplaced[0]}"?'
             else:
                 hint = suggest(str(step), section.model_fields, prefix=within)

@@ -14,6 +14,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 from os2e.disk import link_tree
 from os2e.errors import UserError
+from os2e.inference.predictor import is_detector
 from os2e.tracking.runs import find_run, run_artifact
 from os2e.tracking.store import Store, connect
 
@@ -24,6 +25,7 @@ _REQUIREMENTS = (
     "mlflow", "numpy", "pandas", "pillow", "pillow-heif", "pydantic", "safetensors", "scipy",
     "timm", "torch", "torchvision", "huggingface-hub",
 )  # fmt: skip
+_FOR_DETECTORS = ("av", "numba", "opencv-python-headless")
 _SIGNATURE = ModelSignature(
     inputs=Schema([ColSpec("binary", "photo")]),
     outputs=Schema(
@@ -41,6 +43,7 @@ _SIGNATURE = ModelSignature(
 
 def save_model(bundle: Path, folder: Path) -> None:
     """Write a pyfunc model that carries the bundle and os2e's own code, and no pickle."""
+    needed = _REQUIREMENTS + (_FOR_DETECTORS if is_detector(bundle) else ())
     # MLflow warns when there is no input example, which would be one of the user's photos.
     with TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         code = Path(scratch, "os2e")
@@ -52,9 +55,7 @@ def save_model(bundle: Path, folder: Path) -> None:
             data_path=str(placeholder),
             code_paths=[str(code)],
             signature=_SIGNATURE,
-            pip_requirements=[
-                f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS
-            ],
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needed],
         )
     link_tree(bundle, folder / "data" / BUNDLE)
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from os2e.inference.recogniser import Prediction, Recogniser
+import os2e
+from os2e.inference.predictor import Prediction
 
 
 class EventModel:
     def __init__(self, bundle: Path) -> None:
-        self._recogniser = Recogniser(bundle)
+        self._recogniser = os2e.load(bundle)
 
     def predict(self, photos: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """A row for each photo's bytes in the column "photo". Paths and URLs are never opened."""

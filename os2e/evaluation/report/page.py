@@ -1,15 +1,14 @@
 """Gather what the report shows, and fill in its template."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 
 from os2e.arrays import FloatArray
 from os2e.evaluation import metrics
 from os2e.evaluation.evidence import Evidence
 from os2e.evaluation.report import charts, gallery
+from os2e.evaluation.report.templates import render
 from os2e.evaluation.results import Results
 
 _CONCEPTS_SHOWN, _CONCEPTS_PER_EVENT = 30, 4
@@ -23,16 +22,9 @@ class Heatmap(NamedTuple):
 
 
 def render_report(results: Results, evidence: Evidence) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["percent"] = lambda share: "–" if share is None else f"{100 * share:.1f}"
     scores, labels = evidence.probabilities, evidence.truth.labels
-    return templates.get_template("page.html").render(
+    return render(
+        "page.html",
         **results._asdict(),
         manifest=evidence.manifest,
         audit=evidence.audit,

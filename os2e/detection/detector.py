@@ -1,0 +1,155 @@
+"""Score new clips, photos or feature vectors with a detector's bundle."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import tee
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from os2e.arrays import FloatArray
+from os2e.data import storage
+from os2e.data.vectors import check_feature_files, feature_name, read_vectors
+from os2e.detection.bundle import Bundle
+from os2e.errors import UserError
+from os2e.inference.predictor import (
+    Input,
+    Location,
+    Moment,
+    Options,
+    Prediction,
+    Predictor,
+    listed,
+)
+
+_BEST_MOMENTS = 3
+_CHUNK = 1024
+
+
+class _Detector(Predictor):
+    """Each event has a probability of its own, so scores need not sum to 1."""
+
+    def __init__(self, folder: Path, bundle: Bundle) -> None:
+        self.folder, self.bundle, self.manifest = folder, bundle, bundle.manifest
+        self.events = self.manifest.events
+
+    def check(self, options: Options) -> None:
+        super().check(options)
+        for name in ("fast", "exact", "explain"):
+            if options.get(name):
+                raise UserError(f'"{name}" is for the models of os2e run, not of os2e detect')
+
+    def _answer(self, path: str, scores: FloatArray, options: Options) -> Prediction:
+        passed = scores > self.manifest.thresholds
+        detected = [self.events[event] for event in np.argsort(-scores) if passed[event]]
+        closest = self.events[int(scores.argmax())]
+        return {
+            "path": path,
+            "event": next(iter(detected), closest if options.get("always_answer") else None),
+            "closest": closest,
+            "scores": dict(zip(self.events, scores.tolist(), strict=True)),
+            "detected": detected,
+        }
+
+
+class ClipDetector(_Detector):
+    """Reads clips and photos."""
+
+    reads_clips = True
+
+    def __init__(self, folder: Path, bundle: Bundle, device: str) -> None:
+        from os2e.video.describer import Describer
+
+        super().__init__(folder, bundle)
+        assert self.manifest.clips
+        sources = {network.name: folder / network.name for network in self.manifest.networks}
+        self._describer = Describer(self.manifest.clips, sources, bundle.codebooks, device)
+
+    def _answers(self, inputs: Iterable[Input], options: Options) -> Iterator[Prediction]:
+        named, read = tee(inputs)
+        described = self._describer.describe(each.source or b"" for each in read)
+        for (path, source), found in zip(named, described, strict=True):
+            if source is None or isinstance(found, str):
+                yield {
+                    "path": path,
+                    "error": "nothing found here" if source is None else str(found),
+                }
+                continue
+            whole = found.features
+            rows = {name: np.vstack([whole[name], found.moments[name]]) for name in whole}
+            scores = self.bundle.probabilities(rows)
+            answer = self._answer(path, scores[0], options)
+            if found.seconds:
+                answer["moments"] = {
+                    event: _best_moments(scores[1:, self.events.index(event)], found.seconds)
+                    for event in dict.fromkeys([*answer["detected"], answer["closest"]])
+                }
+            yield answer
+
+
+class VectorDetector(_Detector):
+    """Reads the user's own features."""
+
+    def predict_each(
+        self, paths: Location | Iterable[Location], **options: Unpack[Options]
+    ) -> Iterator[Prediction]:
+        """`paths` are a file for each feature. Every id in them gets a prediction."""
+        self.check(options)
+        files = self._by_feature([storage.absolute(os.fspath(path)) for path in listed(paths)])
+        tables = {name: read_vectors(file) for name, file in files.items()}
+        ids = list(dict.fromkeys(id_ for table in tables.values() for id_ in table.ids))
+        places = {name: {id_: row for row, id_ in enumerate(t.ids)} for name, t in tables.items()}
+        for name, known in places.items():
+            if len(known) < len(ids) / 2:
+                raise UserError(f"{files[name]}: it lacks most ids of the other feature files")
+
+        def answers(some: list[str]) -> Iterator[Prediction]:
+            rows = {name: np.array([at.get(i, -1) for i in some]) for name, at in places.items()}
+            features = {n: tables[n].values[r] * (r >= 0)[:, None] for n, r in rows.items()}
+            for id_, scores in zip(some, self.bundle.probabilities(features), strict=True):
+                yield self._answer(id_, scores, options)
+
+        return (a for start in range(0, len(ids), _CHUNK) for a in answers(ids[start:][:_CHUNK]))
+
+    def _answers(self, inputs: Iterable[Input], options: Options) -> Iterator[Prediction]:
+        """A file's content is an .npz that holds one item's vector under each feature's name."""
+        names = list(self.bundle.expansions)
+        for path, content in inputs:
+            if not isinstance(content, bytes):
+                raise UserError("this model reads whole feature files; use --csv or --json")
+            try:
+                with np.load(io.BytesIO(content)) as arrays:
+                    rows = {n: np.asarray_chkfinite(arrays[n], float).reshape(1, -1) for n in names}
+                scores = self.bundle.probabilities(rows)[0]
+            except Exception as error:  # whatever a damaged file trips
+                yield {"path": path, "error": f"expected an .npz of the vectors {names} ({error})"}
+            else:
+                yield self._answer(path, scores, options)
+
+    def _by_feature(self, files: list[str]) -> Mapping[str, str]:
+        """A file's name is its feature's, or holds that and no other, like "places_2027.npz"."""
+        names = list(self.bundle.expansions)
+        found = dict(zip(names, files, strict=True)) if len(names) == len(files) == 1 else {}
+        for stem, file in zip(map(feature_name, files), files, strict=True):
+            if len(held := [stem] if stem in names else [n for n in names if n in stem]) == 1:
+                found[held[0]] = file
+        if not len(found) == len(names) == len(files):
+            expected = ", ".join(f"{name}.npz" for name in names)
+            raise UserError(f"this model reads features, not clips; give it files like {expected}")
+        check_feature_files(files)
+        return found
+
+
+def open_detector(folder: Path, device: str) -> Predictor:
+    bundle = Bundle(folder)
+    if bundle.manifest.clips:
+        return ClipDetector(folder, bundle, device)
+    return VectorDetector(folder, bundle)
+
+
+def _best_moments(scores: FloatArray, seconds: float) -> list[Moment]:
+    edges = np.linspace(0, seconds, len(scores) + 1).round(2).tolist()
+    best = np.argsort(-scores, kind="stable")[:_BEST_MOMENTS].tolist()
+    return [{"start": edges[at], "end": edges[at + 1], "score": float(scores[at])} for at in best]

@@ -1,0 +1,51 @@
+"""NIST's measures of one event's scores. A *detection* is a score above the threshold."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from os2e.arrays import BoolArray, FloatArray
+from os2e.evaluation.metrics import average_precision
+
+FALSE_ALARM_COST = 12.4875
+"""Against a miss: (1 - 0.001) / (80 × 0.001), by MED's costs and its prior of a target."""
+_OPERATING_RATIO = 12.5
+
+
+class Measures(NamedTuple):
+    ap: float
+    ndc: float
+    min_ndc: float
+    pmiss: float
+    """Where the DET curve crosses Pmiss : Pfa = 12.5 : 1."""
+
+
+def det_curve(scores: FloatArray, positive: BoolArray) -> tuple[FloatArray, FloatArray]:
+    """Pfa and Pmiss as the threshold falls, from rejecting everything to accepting everything."""
+    order = np.argsort(-scores, kind="stable")
+    ends = np.r_[np.flatnonzero(np.diff(scores[order])), len(scores) - 1]
+    hits, alarms = (np.r_[0, each[order].cumsum()[ends]] for each in (positive, ~positive))
+    return alarms / alarms[-1], 1 - hits / hits[-1]
+
+
+def ndc(pfa: FloatArray, pmiss: FloatArray) -> FloatArray:
+    """The normalised detection cost."""
+    return pmiss + FALSE_ALARM_COST * pfa
+
+
+def measures(scores: FloatArray, positive: BoolArray, threshold: float) -> Measures:
+    """`scores` and `positive` are (items,), with both kinds of item among them."""
+    pfa, pmiss = det_curve(scores, positive)
+    detected = scores > threshold
+    return Measures(
+        ap=float(average_precision(scores, positive)),
+        ndc=float(ndc(detected[~positive].mean(), 1 - detected[positive].mean())),
+        min_ndc=float(ndc(pfa, pmiss)[1:].min()),  # NIST leaves out rejecting everything
+        pmiss=float(np.interp(0, _OPERATING_RATIO * pfa - pmiss, pmiss)),
+    )
+
+
+def cheapest_threshold(positive_share: float) -> float:
+    """The probability above which detecting lowers NDC, for a detector calibrated at that share."""
+    return float(expit(np.log(FALSE_ALARM_COST * positive_share / (1 - positive_share))))

@@ -1,0 +1,100 @@
+"""A detector's scores of some items, with the truth about them as far as it is known."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from os2e.arrays import BoolArray, FloatArray, IntArray
+from os2e.data.collection import POSITIVE, UNSURE
+from os2e.evaluation import metrics
+from os2e.evaluation.comparison import Change, Difference
+from os2e.evaluation.detection.metrics import Measures, measures
+
+Key = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Rankings:
+    items: NDArray[np.str_]
+    """Each one's content digest, or its id: (items,)."""
+    events: NDArray[np.str_]
+    scores: FloatArray
+    """(items, events)"""
+    roles: IntArray
+    """A related item counts as a negative, and an unsure one not at all: (items, events)."""
+    thresholds: FloatArray
+
+    def save(self, path: Path) -> None:
+        np.savez_compressed(path, **asdict(self))
+
+    @classmethod
+    def load(cls, path: Path) -> "Rankings":
+        with np.load(path) as arrays:
+            return cls(**arrays)
+
+    @property
+    def judged_events(self) -> list[int]:
+        """Those with both a positive and a negative among the items."""
+        positive = self.roles == POSITIVE
+        both = positive.any(axis=0) & (~positive & (self.roles != UNSURE)).any(axis=0)
+        return np.flatnonzero(both).tolist()
+
+    def trials(self, event: int) -> tuple[FloatArray, BoolArray]:
+        """The judged items' scores, and which of them are positive."""
+        judged = self.roles[:, event] != UNSURE
+        return self.scores[judged, event], self.roles[judged, event] == POSITIVE
+
+    def measures(self) -> dict[int, Measures]:
+        return {e: measures(*self.trials(e), self.thresholds[e]) for e in self.judged_events}
+
+    def mean(self) -> Measures:
+        return Measures(*np.mean(list(self.measures().values()), axis=0).tolist())
+
+    def resamples(self) -> IntArray:
+        """Bootstrap counts that keep each event's numbers of positives and negatives."""
+        kinds = np.where(self.roles == POSITIVE, 1, np.minimum(self.roles, 0))
+        return metrics.resamples(np.unique(kinds, axis=0, return_inverse=True)[1])
+
+    def resampled_map(self, counts: IntArray) -> FloatArray:
+        """Centred on the mAP itself, as repeated items flatter AP: (resamples,)."""
+        each = [
+            metrics.average_precision(*self.trials(e), counts[:, self.roles[:, e] != UNSURE])
+            for e in self.judged_events
+        ]
+        maps = np.mean(each, axis=0)
+        return np.asarray((maps - maps.mean() + self.mean().ap).clip(0, 1))
+
+    def _of(self, events: list[str], keys: list[Key]) -> "Rankings":
+        rows, columns = self._rows(events), [self.events.tolist().index(e) for e in events]
+        cells = np.ix_([rows[key] for key in keys], columns)
+        scores, roles, limits = self.scores[cells], self.roles[cells], self.thresholds[columns]
+        return replace(self, scores=scores, roles=roles, thresholds=limits)
+
+    def _rows(self, events: list[str]) -> dict[Key, int]:
+        """Each item's row, by its identity and its truth. Copies are told apart by their order."""
+        truth = self.roles[:, [self.events.tolist().index(event) for event in events]]
+        seen: Counter[Key] = Counter()
+        found: dict[Key, int] = {}
+        for row, key in enumerate(zip(self.items.tolist(), map(bytes, truth), strict=True)):
+            found[*key, seen[key]] = row
+            seen[key] += 1
+        return found
+
+
+def difference(first: Rankings, second: Rankings) -> Difference:
+    """The second run's mAP less the first's, on the items and events that they share."""
+    events = np.intersect1d(first.events, second.events).tolist()
+    ours, theirs = first._rows(events), second._rows(events)
+    shared = [key for key in ours if key in theirs]
+    changes = {}
+    if shared and events and (before := first._of(events, shared)).judged_events:
+        after, counts = second._of(events, shared), before.resamples()
+        spread = after.resampled_map(counts) - before.resampled_map(counts)
+        changes["map"] = Change(
+            value=after.mean().ap - before.mean().ap, interval=metrics.middle_95(spread)
+        )
+    same = len(ours) == len(theirs) == len(shared) and np.array_equal(first.events, second.events)
+    return Difference(same_test_set=same, shared_photos=len(shared), changes=changes)

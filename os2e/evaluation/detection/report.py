@@ -1,0 +1,93 @@
+"""Gather what a detector's report shows, and fill in its template."""
+
+import base64
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from os2e.arrays import FloatArray
+from os2e.data.collection import ROLE_NAMES
+from os2e.detection.features import Featured
+from os2e.detection.lessons import FUSED, OURS
+from os2e.evaluation.detection.evidence import Evidence
+from os2e.evaluation.detection.metrics import det_curve
+from os2e.evaluation.detection.results import Results
+from os2e.evaluation.report import charts
+from os2e.evaluation.report.templates import render
+from os2e.relevance.baselines import FUSIONS, METHODS
+
+_SHOWN = 12
+_PFA_TICKS, _PMISS_TICKS = (0.001, 0.01, 0.05, 0.2, 0.5, 0.8), (0.01, 0.05, 0.2, 0.5, 0.8, 0.95)
+
+
+class Shown(NamedTuple):
+    path: str
+    caption: str
+    jpeg: str | None
+    """A thumbnail in base 64."""
+
+
+def render_report(results: Results, evidence: Evidence) -> str:
+    return render(
+        "detection.html",
+        summary=results.summary,
+        manifest=evidence.bundle.manifest,
+        methods=results.methods,
+        ours=(OURS, FUSED),
+        baselines=METHODS,
+        features=evidence.train.names,
+        fusions=FUSIONS if len(evidence.train.names) > 1 else (),
+        curves={evidence.events[e]: _det_chart(evidence, e) for e in evidence.judged.judged_events},
+        best={event: _best(evidence, place) for place, event in enumerate(evidence.events)},
+        related={event: _related(results, evidence, event) for event in evidence.events},
+        rounds=dict(
+            zip(evidence.events, (len(e.objectives) for e in evidence.lessons), strict=True)
+        ),
+    )
+
+
+def _det_chart(evidence: Evidence, event: int) -> charts.LineChart:
+    """On normal-deviate axes. What lies beyond them is drawn on their edge."""
+
+    def along(shares: FloatArray, ticks: tuple[float, ...], length: int) -> FloatArray:
+        return np.asarray(
+            np.interp(ndtri(shares), ndtri([ticks[0], ticks[-1]]), [0, length])
+        ).round()
+
+    def points(pfa: FloatArray, pmiss: FloatArray) -> str:
+        down = charts.HEIGHT - along(pmiss, _PMISS_TICKS, charts.HEIGHT)
+        corners = zip(along(pfa, _PFA_TICKS, charts.WIDTH), down, strict=True)
+        return " ".join(f"{x:g},{y:g}" for x, y in dict.fromkeys(corners))
+
+    pfa = np.geomspace(_PFA_TICKS[0], _PMISS_TICKS[-1] / 12.5, 20)
+    across = along(np.array(_PFA_TICKS), _PFA_TICKS, charts.WIDTH)
+    down = charts.HEIGHT - along(np.array(_PMISS_TICKS), _PMISS_TICKS, charts.HEIGHT)
+    return charts.LineChart(
+        {
+            "detector": points(*det_curve(*evidence.judged.trials(event))),
+            "12.5 : 1": points(pfa, 12.5 * pfa),
+        },
+        [(x, f"{100 * tick:g}") for x, tick in zip(across, _PFA_TICKS, strict=True)],
+        [(y, f"{100 * tick:g}") for y, tick in zip(down, _PMISS_TICKS, strict=True)],
+    )
+
+
+def _best(evidence: Evidence, event: int) -> list[Shown]:
+    scores, roles = evidence.ranked.scores[:, event], evidence.ranked.roles[:, event]
+    featured = evidence.test or evidence.train
+    return [
+        _shown(featured, row, f"{scores[row]:.1%} {ROLE_NAMES[roles[row]]}")
+        for row in np.argsort(-scores, kind="stable")[:_SHOWN].tolist()
+    ]
+
+
+def _related(results: Results, evidence: Evidence, event: str) -> list[Shown]:
+    own = [level for level in results.levels if level.event == event]
+    return [_shown(evidence.train, each.row, f"level {each.level}") for each in own[:_SHOWN]]
+
+
+def _shown(featured: Featured, row: int, caption: str) -> Shown:
+    jpeg = featured.thumbnail(row)
+    encoded = base64.b64encode(jpeg).decode() if jpeg else None
+    return Shown(featured.collection.items[row].path, caption, encoded)

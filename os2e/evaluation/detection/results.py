@@ -1,0 +1,136 @@
+"""Measure a detector and the baselines, and write the rankings and the tables."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from os2e.data.collection import POSITIVE, RELATED, ROLE_NAMES, UNSURE, file_names
+from os2e.detection.lessons import Method
+from os2e.evaluation.comparison import TEST_SCORES
+from os2e.evaluation.detection import nist
+from os2e.evaluation.detection.evidence import Evidence
+from os2e.evaluation.detection.metrics import Measures
+from os2e.evaluation.metrics import middle_95
+from os2e.evaluation.summary import DetectedEvent, DetectionSummary
+from os2e.relevance.baselines import MAX_ITEMS
+from os2e.spreadsheets import save_csv
+
+
+class Level(NamedTuple):
+    event: str
+    path: str
+    level: int
+    row: int
+
+
+class Results(NamedTuple):
+    summary: DetectionSummary
+    methods: dict[Method, Measures]
+    levels: list[Level]
+    hours: float
+    """That ranking the items took, once they had features."""
+
+
+def evaluate(evidence: Evidence) -> Results:
+    start, ranked = time.perf_counter(), evidence.ranked
+    hours, judged = (time.perf_counter() - start) / 3600, evidence.judged
+    methods = {method: rankings.mean() for method, rankings in evidence.by_method().items()}
+    ap, *costs = judged.mean()
+    parts = {"train": evidence.train} | ({"test": evidence.test} if evidence.test else {})
+    rejected = [each for part in parts.values() for each in part.collection.rejected]
+    leaked = np.isin(ranked.items, evidence.held_out.items).sum() if evidence.test else 0
+    summary = DetectionSummary(
+        metrics={
+            "map": ap,
+            **dict(zip(Measures._fields[1:], costs, strict=True)),
+            "val_map": evidence.held_out.mean().ap,
+            "leaked_items": leaked,
+            "rejected_items": len(rejected),
+        },
+        intervals={"map": middle_95(judged.resampled_map(judged.resamples()))},
+        judged_on="held-out" if judged is evidence.held_out else "test",
+        events=dict(zip(evidence.events, _by_event(evidence), strict=True)),
+        methods={
+            "/".join(method): {"map": mean.ap, "pmiss": mean.pmiss, "min_ndc": mean.min_ndc}
+            for method, mean in methods.items()
+        },
+        items={name: len(part) for name, part in parts.items()},
+        rejected=rejected,
+        notes=list(_notes(evidence, int(leaked))),
+    )
+    return Results(summary, methods, list(_levels(evidence)), hours)
+
+
+def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
+    results.summary.save(folder / "summary.json")
+    evidence.judged.save(folder / TEST_SCORES)
+    ranked = evidence.ranked
+    paths = [item.path for item in (evidence.test or evidence.train).collection.items]
+    nist.write_files(folder / "nist", ranked, paths, results.hours)
+    for event, name in enumerate(file_names(evidence.events)):
+        scores, roles = ranked.scores[:, event].tolist(), ranked.roles[:, event].tolist()
+        order = np.argsort(-ranked.scores[:, event], kind="stable").tolist()
+        rows = (
+            (
+                rank,
+                paths[i],
+                scores[i],
+                int(scores[i] > ranked.thresholds[event]),
+                ROLE_NAMES[roles[i]],
+            )
+            for rank, i in enumerate(order, start=1)
+        )
+        titles = ("rank", "path", "score", "detected", "label")
+        save_csv(folder / "rankings" / f"{name}.csv", titles, rows)
+
+    tables, features = folder / "tables", evidence.train.names
+    for name, single in (("features", True), ("fusions", False)):
+        chosen = {m: mean for m, mean in results.methods.items() if (m[1] in features) == single}
+        lines = ((*method, mean.ap, mean.pmiss, mean.min_ndc) for method, mean in chosen.items())
+        save_csv(tables / f"{name}.csv", ("method", name[:-1], "map", "pmiss", "min_ndc"), lines)
+    events = [
+        {"event": e, **r.model_dump(exclude={"shares"})} for e, r in results.summary.events.items()
+    ]
+    save_csv(tables / "events.csv", events[0], (event.values() for event in events))
+    save_csv(tables / "related.csv", Level._fields[:3], (level[:3] for level in results.levels))
+
+
+def _by_event(evidence: Evidence) -> Iterator[DetectedEvent]:
+    measures, ranked = evidence.judged.measures(), evidence.ranked
+    for event, lesson in enumerate(evidence.lessons):
+        yield DetectedEvent(
+            positives=(evidence.held_out.roles[:, event] == POSITIVE).sum(),
+            related=len(lesson.levels),
+            threshold=ranked.thresholds[event],
+            detections=(ranked.scores[:, event] > ranked.thresholds[event]).sum(),
+            shares=dict(zip(evidence.train.names, lesson.shares, strict=True)),
+            **(measures[event]._asdict() if event in measures else {}),
+        )
+
+
+def _levels(evidence: Evidence) -> Iterator[Level]:
+    items = evidence.train.collection.items
+    for place, (event, lesson) in enumerate(zip(evidence.events, evidence.lessons, strict=True)):
+        rows = np.flatnonzero(evidence.held_out.roles[:, place] == RELATED).tolist()
+        for level, row in sorted(zip(lesson.levels, rows, strict=True), key=lambda pair: -pair[0]):
+            yield Level(event, items[row].path, level, row)
+
+
+def _notes(evidence: Evidence, leaked: int) -> Iterator[str]:
+    if evidence.judged is evidence.held_out:
+        yield (
+            "There are no labelled test items, so the figures are of held-out training items. "
+            "Those also weighed the features, and any that are alike flatter each other."
+        )
+    if unjudged := len(evidence.events) - len(evidence.judged.judged_events):
+        yield f"{unjudged} events lack a positive or negative test item, and are not measured."
+    if evidence.test and (unknown := set(evidence.test.collection.events) - set(evidence.events)):
+        some = ", ".join(sorted(unknown)[:10])
+        yield f"These test classes were not trained, and count as negatives: {some}."
+    if leaked:
+        yield f"{leaked} of the ranked items are also among the training items."
+    if (evidence.held_out.roles != UNSURE).sum(axis=0).max() > MAX_ITEMS:
+        yield f"The baselines trained on {MAX_ITEMS} items an event, leaving out negatives first."

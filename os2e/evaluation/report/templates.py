@@ -1,0 +1,18 @@
+"""Fill in a report's template, escaping all that goes into it."""
+
+from pathlib import Path
+
+import jinja2
+
+
+def render(template: str, **values: object) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["percent"] = lambda share: "–" if share is None else f"{100 * share:.1f}"
+    templates.filters["cost"] = lambda cost: "–" if cost is None else f"{cost:.3f}"
+    return templates.get_template(template).render(**values)

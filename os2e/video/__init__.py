@@ -1,0 +1,1 @@
+"""From clips to features: frames, motion, and the paper's bags of visual words."""
