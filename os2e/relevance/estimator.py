@@ -49,7 +49,7 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         thresholds: int = 4,
         voting: str = "own",
         C: float = 1.0,
-        softness: float = 0.3,
+        softness: float = 1.0,
         max_rounds: int = 10,
         tolerance: float = 1e-3,
         folds: int = 5,

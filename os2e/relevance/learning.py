@@ -16,6 +16,8 @@ from os2e.relevance.grams import Gram
 from os2e.relevance.margin import Problem, Solution, signs
 from os2e.relevance.settings import LearnerSettings
 
+_BALANCE = 0.25
+"""An item of a common role counts for less; at 1, each role as a whole would count the same."""
 _RELATED_SOFTNESS = 5
 """Their levels are guesses, so related exemplars may break the margin more cheaply."""
 
@@ -111,9 +113,8 @@ class _Learner:
             raise UserError(
                 f"the bound C is too small for Σα = 1; use at least {1 / variables:.2g}"
             )
-        # An item of a common role counts for less, though not so little that the roles balance.
         counts = np.bincount(roles[self._exemplars.judged], minlength=POSITIVE + 1)
-        softness = settings.softness * np.sqrt(counts / counts[POSITIVE])
+        softness = settings.softness * (counts / counts[POSITIVE]) ** _BALANCE
         softness[RELATED] *= _RELATED_SOFTNESS
         labels = signs(np.where(roles == POSITIVE, settings.levels, 1), settings.levels)
         bounds, ridge = settings.bound * used, softness[roles]
@@ -124,7 +125,7 @@ class _Learner:
     def _checked(self, solution: Solution) -> Solution:
         if not solution.has_margin:
             hard = (
-                "cannot separate the exemplars, so the hard margin gives w = 0; set softness to 0.3"
+                "cannot separate the exemplars, so the hard margin gives w = 0; set softness to 1"
             )
             cause = (
                 "has a kernel that is not positive definite" if self._settings.softness else hard

@@ -33,7 +33,7 @@ class LearnerSettings(Record):
     """Vote with a detector's scores of its own training items, or with held-out ones."""
     bound: float = Field(1.0, gt=0)
     """The paper's C, the bound on each α. As Σα = 1, it binds only below 1."""
-    softness: float = Field(0.3, ge=0)
+    softness: float = Field(1.0, ge=0)
     """The ridge that makes the margin soft; 0 is the paper's problem."""
     max_rounds: int = Field(10, ge=1)
     tolerance: float = Field(1e-3, gt=0, lt=1)
