@@ -12,7 +12,7 @@ from os2e.errors import UserError
 from os2e.relevance import RelevanceDetector
 from os2e.relevance.baselines import METHODS, fit_baselines, lpboost
 from os2e.relevance.candidates import joined, vote
-from os2e.relevance.exemplars import Exemplars
+from os2e.relevance.exemplars import Exemplars, with_siblings
 from os2e.relevance.grams import Factored, Whole
 from os2e.relevance.kernels import chi2_distances
 from os2e.relevance.margin import Problem, signs
@@ -29,7 +29,7 @@ def planted(seed, *, negatives=120, high=6, low=24, positives=12):
     return np.hstack(parts), levels == 4, (levels == 2) | (levels == 3), levels
 
 
-NOT_KERNELS = ("positive_only_tag_during_fit", "estimators_dtypes", "decision_proba_consistency")
+NOT_KERNELS = ("positive_only_tag_during_fit", "decision_proba_consistency")
 
 
 @parametrize_with_checks(
@@ -62,7 +62,7 @@ def test_the_objective_is_a_general_convex_solvers(seed, bound, softness):
         norms.append(cvxpy.quad_form(alpha, cvxpy.psd_wrap(extended * np.outer(y, y))))
     worst = cvxpy.max(cvxpy.hstack(norms)) + softness * cvxpy.sum_squares(alpha)
     limits = [alpha >= 0, alpha <= bound, cvxpy.sum(alpha) == 1]
-    expected = -cvxpy.Problem(cvxpy.Minimize(1000 * worst), limits).solve() / 2000
+    expected = -cvxpy.Problem(cvxpy.Minimize(100 * worst), limits).solve() / 200
 
     for gram in (Whole(points @ points.T), Factored(points, block_size=20)):
         each = np.full(count, float(bound)), np.full(count, float(softness))
@@ -164,6 +164,15 @@ def test_folds_keep_groups_whole_and_leave_each_fit_a_positive():
     assert (folds[::2] == folds[1::2]).all()
     assert sorted(folds[:6:2]) == [0, 1, 2] and set(folds[30:]) == {NEVER}
     assert set(Exemplars.dealt(roles, np.arange(32) // 6, 3, 0).folds[:6]) == {NEVER}
+
+
+def test_positives_cut_from_one_video_are_held_out_together():
+    rng, videos = np.random.default_rng(0), np.arange(40) // 2
+    points = (rng.normal(size=(20, 50))[videos] + rng.normal(0, 0.4, (40, 50))).astype(np.float32)
+    roles, given = np.where(videos < 8, POSITIVE, NEGATIVE), np.r_[0:39, 0]
+    groups = with_siblings(given, roles, [Factored(points), Factored(0 * points)])
+    assert (groups[:16:2] == groups[1:16:2]).all() and groups[39] == groups[1]
+    assert len(set(groups)) == 8 + 23
 
 
 def test_chi2_is_scikit_learns():

@@ -29,15 +29,15 @@ class Task(Record):
 
     def read(self, job: Workspace) -> tuple[dict[str, "Gram"], "Exemplars"]:
         from os2e.detection.features import Featured
-        from os2e.relevance.exemplars import Exemplars
+        from os2e.relevance.exemplars import Exemplars, with_siblings
         from os2e.relevance.spaces import Space
 
         train = Featured(job.input("labels"), job.input("features"), self.features).collection
         spaces = zip(self.features, job.inputs("kernels").values(), strict=True)
-        exemplars = Exemplars.dealt(
-            train.roles([self.event])[:, 0], train.groups(), self.folds, self.seed
-        )
-        return {name: Space.load(folder).gram for name, folder in spaces}, exemplars
+        grams = {name: Space.load(folder).gram for name, folder in spaces}
+        roles = train.roles([self.event])[:, 0]
+        groups = with_siblings(train.groups(), roles, grams.values())
+        return grams, Exemplars.dealt(roles, groups, self.folds, self.seed)
 
 
 class Config(Record):

@@ -11,9 +11,9 @@ from sklearn.utils import check_array, check_consistent_length, check_random_sta
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from os2e.arrays import FloatArray
+from os2e.arrays import FloatArray, IntArray
 from os2e.data.collection import NEGATIVE, POSITIVE, RELATED
-from os2e.relevance.exemplars import Exemplars
+from os2e.relevance.exemplars import Exemplars, with_siblings
 from os2e.relevance.grams import Gram, Whole
 from os2e.relevance.kernels import unit_spread
 from os2e.relevance.learning import learn
@@ -75,7 +75,8 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         value of `groups` (items,), such as clips of one video, are held out together.
         """
         values, targets = validate_data(self, X, y, dtype=np.float32, allow_nd=self._is_precomputed)
-        exemplars = self._exemplars(targets, related, groups)
+        check_consistent_length(targets, related, groups)
+        roles = self._roles(targets, related)
         params = self.get_params() | {"bound": self.C, "kind": self.kernel}
         settings = LearnerSettings(**{key: params[key] for key in LearnerSettings.model_fields})
         parts = self._parts(values)
@@ -87,9 +88,12 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             grams = [Whole(np.ascontiguousarray(p * s)) for p, s in zip(parts, scales, strict=True)]
         else:
             kernel = KernelSettings(**{key: params[key] for key in KernelSettings.model_fields})
-            spaces = [Space.fitted(part, kernel, exemplars.roles > NEGATIVE) for part in parts]
+            spaces = [Space.fitted(part, kernel, roles > NEGATIVE) for part in parts]
             grams = [space.gram for space in spaces]
 
+        units = np.arange(len(roles)) if groups is None else np.asarray(groups)
+        seed = check_random_state(self.random_state).randint(2**31)
+        exemplars = Exemplars.dealt(roles, with_siblings(units, roles, grams), self.folds, seed)
         learnt = learn({str(place): gram for place, gram in enumerate(grams)}, exemplars, settings)
         coefficients, self.intercept_, self.held_out_scores_ = learnt.fusion
         if self._is_precomputed:
@@ -99,7 +103,7 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self.expansions_ = [space.expansion(own[:, None]) for space, own in pairs]
         self.feature_weights_, self.objectives_ = learnt.shares, learnt.objectives
         self.levels_ = np.where(exemplars.positive, self.levels, 1)
-        self.levels_[exemplars.roles == RELATED] = learnt.levels
+        self.levels_[roles == RELATED] = learnt.levels
         return self
 
     def decision_function(self, X: ArrayLike) -> FloatArray:
@@ -140,11 +144,8 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"the widths {widths} do not add up to X's {values.shape[1]} columns")
         return np.split(values, np.cumsum(widths)[:-1], axis=1)
 
-    def _exemplars(
-        self, targets: NDArray[Any], related: ArrayLike | None, groups: ArrayLike | None
-    ) -> Exemplars:
+    def _roles(self, targets: NDArray[Any], related: ArrayLike | None) -> IntArray:
         check_classification_targets(targets)
-        check_consistent_length(targets, related, groups)
         self.classes_, positive = np.unique(targets, return_inverse=True)
         if len(self.classes_) > 2:
             raise ValueError("Only binary classification is supported. Fit one for each event.")
@@ -158,6 +159,4 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 "y has one class; it needs positives, and negatives that are unrelated"
             )
-        seed = check_random_state(self.random_state).randint(2**31)
-        units = np.arange(len(roles)) if groups is None else np.asarray(groups)
-        return Exemplars.dealt(roles, units, self.folds, seed)
+        return roles

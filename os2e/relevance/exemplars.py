@@ -1,12 +1,21 @@
 """What each training item is to one event, and the folds that hold items out."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
 
 from os2e.arrays import BoolArray, FloatArray, IntArray
 from os2e.data.collection import NEGATIVE, POSITIVE, UNSURE
+from os2e.data.duplicates import connected
 from os2e.data.folds import NEVER
+from os2e.relevance.grams import Gram, among
+
+_SIBLINGS = 0.65
+"""Of the median squared distance between positives. Clips cut from one video lie nearer."""
+_MAX_COMPARED = 3000
 
 
 class Exemplars(NamedTuple):
@@ -41,6 +50,26 @@ class Exemplars(NamedTuple):
     @property
     def held_out(self) -> list[BoolArray]:
         return [self.folds == fold for fold in np.unique(self.folds[self.folds != NEVER])]
+
+
+def with_siblings(groups: IntArray, roles: IntArray, grams: Iterable[Gram]) -> IntArray:
+    """`groups`, joined wherever positives are much more alike than is usual for the event.
+
+    Held out apart, such siblings would vouch for each other, and for the features that merely
+    recognise their setting.
+    """
+    positives, relative = np.flatnonzero(roles == POSITIVE)[:_MAX_COMPARED], []
+    for kernel in (among(gram, positives) for gram in grams):
+        square = kernel.diagonal() + kernel.diagonal()[:, None] - 2 * kernel
+        distances = squareform(square, checks=False).clip(min=0)
+        if len(distances) and (usual := np.median(distances)) > 1e-4:
+            relative.append(distances / usual)
+    if not relative:
+        return groups
+    sets = fcluster(linkage(np.mean(relative, axis=0), "complete"), _SIBLINGS, "distance")
+    numbers = np.unique(groups, return_inverse=True)[1]
+    ties = np.c_[numbers[positives], len(groups) + sets]
+    return connected(len(groups) + len(positives) + 1, ties)[numbers]
 
 
 class Scorer(NamedTuple):

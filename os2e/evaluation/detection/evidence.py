@@ -14,6 +14,8 @@ from os2e.detection.lessons import FUSED, LESSON, OURS, Lesson, Method, expansio
 from os2e.evaluation.detection.rankings import Rankings
 from os2e.relevance.exemplars import Scorer
 
+_CHECKED = 8
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -36,15 +38,21 @@ class Evidence:
     @cached_property
     def held_out(self) -> Rankings:
         """Of the training items, each scored by fits without it."""
-        scores = np.stack([each[OURS, FUSED].held_out for each in self._scorers], axis=1)
-        return self._rankings(self.train, expit(scores))
+        return self._rankings(self.train, expit(self._held_out_scores[OURS, FUSED]))
 
     @cached_property
     def ranked(self) -> Rankings:
         """The test items as the bundle scores them; without any, `held_out`."""
         if not self.test:
             return self.held_out
-        scores = np.concatenate([self.bundle.probabilities(c) for c in self.test.chunks()])
+        if not self._rankings(self.test, np.empty(0)).judged_events:
+            scores = np.concatenate([self.bundle.probabilities(c) for c in self.test.chunks()])
+            return self._rankings(self.test, scores)
+        # The kernel is the cost, so the bundle's scores are taken along with the baselines'.
+        scores = expit(self._test_scores[OURS, FUSED])
+        first = {name: self.test.values(name, slice(_CHECKED)) for name in self.test.names}
+        if not np.allclose(self.bundle.probabilities(first), scores[:_CHECKED], atol=1e-3):
+            raise RuntimeError("the bundle's scores differ from those of the detectors in it")
         return self._rankings(self.test, scores)
 
     @property
@@ -54,22 +62,29 @@ class Evidence:
 
     def by_method(self) -> dict[Method, Rankings]:
         """`judged`, with the scores of each baseline, and of each of our features alone."""
-        methods = [method for method in self._scorers[0] if method != (OURS, FUSED)]
-        scorers = [each[method] for each in self._scorers for method in methods]
-        scores = self._scores(scorers).reshape(-1, len(self.events), len(methods))
-        others = {m: replace(self.judged, scores=scores[..., at]) for at, m in enumerate(methods)}
-        return {(OURS, FUSED): self.judged} | others
+        scores = self._held_out_scores if self.judged is self.held_out else self._test_scores
+        every = {method: replace(self.judged, scores=each) for method, each in scores.items()}
+        return every | {(OURS, FUSED): self.judged}
 
     @cached_property
     def _scorers(self) -> list[dict[Method, Scorer]]:
         pairs = zip(self.learnt, self.baselines, strict=True)
         return [load_scorers(ours) | load_scorers(theirs) for ours, theirs in pairs]
 
-    def _scores(self, scorers: list[Scorer]) -> FloatArray:
-        if self.judged is self.held_out or not self.test:
-            return np.stack([scorer.held_out for scorer in scorers], axis=1)
-        parts = expansions(self.spaces, scorers)
-        return np.concatenate([summed(parts, chunk) for chunk in self.test.chunks()])
+    @cached_property
+    def _held_out_scores(self) -> dict[Method, FloatArray]:
+        return {
+            method: np.stack([each[method].held_out for each in self._scorers], axis=1)
+            for method in self._scorers[0]
+        }
+
+    @cached_property
+    def _test_scores(self) -> dict[Method, FloatArray]:
+        assert self.test
+        methods = list(self._scorers[0])
+        parts = expansions(self.spaces, [each[m] for m in methods for each in self._scorers])
+        scores = np.concatenate([summed(parts, chunk) for chunk in self.test.chunks()])
+        return dict(zip(methods, np.split(scores, len(methods), axis=1), strict=True))
 
     def _rankings(self, featured: Featured, scores: FloatArray) -> Rankings:
         items = np.array([item.digest or item.path for item in featured.collection.items])

@@ -1,0 +1,123 @@
+import tracemalloc
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from os2e.video import bags, gradients, motion
+from os2e.video.clips import UnreadableClipError, open_clip
+from os2e.video.describer import Describer
+from os2e.video.settings import BAGS, ClipSettings
+
+from films import CODECS, rolling, write_film
+from samples import picture
+
+
+def greys(count):
+    return (np.full((48, 64, 3), 10 + frame % 230, dtype=np.uint8) for frame in range(count))
+
+
+def seen(path, times, short_side=224):
+    with open_clip(str(path)) as clip:
+        return clip.seconds, [frame.pixels for frame in clip.frames(times, short_side)]
+
+
+@pytest.mark.parametrize("suffix", CODECS)
+def test_each_container_gives_the_frame_on_screen_even_after_a_seek(suffix, tmp_path):
+    seconds, frames = seen(write_film(tmp_path / f"a{suffix}", greys(220)), [0, 0.52, 9, 10, 99])
+    assert seconds == pytest.approx(11, abs=0.06)
+    assert [f.mean() for f in frames] == pytest.approx([10, 20, 190, 210, 229], abs=3)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".webm"])
+def test_a_variable_frame_rate_is_read_by_time(suffix, tmp_path):
+    shades = (np.full((48, 64, 3), shade, dtype=np.uint8) for shade in (20, 60, 100, 140, 180))
+    path = write_film(tmp_path / f"a{suffix}", shades, [0, 0.05, 0.1, 3, 3.5])
+    found = [frame.mean() for frame in seen(path, [0.06, 1, 2.9, 3.1])[1]]
+    assert found == pytest.approx([60, 100, 100, 140], abs=4)
+
+
+def test_speed_is_measured_in_seconds_not_frames(tmp_path):
+    def described(name, step, times):
+        with open_clip(str(write_film(tmp_path / name, rolling(0, step, 12), times))) as clip:
+            return motion.motion(list(clip.frames(motion.OFFSETS, 224)))
+
+    usual = described("a.mp4", (1, 0), None)
+    fewer_frames = described("b.mp4", (2, 0), np.arange(12) / 10)
+    faster = described("c.mp4", (3, 0), None)
+    assert np.abs(usual - fewer_frames).sum() < np.abs(usual - faster).sum() / 2
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_phones_rotation_is_applied(turns, tmp_path):
+    upright = np.zeros((64, 48, 3), dtype=np.uint8)
+    upright[:16, :16] = 255
+    path = write_film(tmp_path / "a.mov", [np.rot90(upright, -turns)] * 3, rotation=90 * turns)
+    assert np.abs(seen(path, [0])[1][0] - upright.astype(int)).mean() < 5
+
+
+def test_wide_pixels_are_made_square(tmp_path):
+    path = write_film(tmp_path / "a.mp4", greys(3), aspect=Fraction(3, 2))
+    assert seen(path, [0], 24)[1][0].shape == (24, 48, 3)
+
+
+@pytest.mark.parametrize("suffix", CODECS)
+def test_a_clip_that_is_cut_short_is_refused(suffix, tmp_path):
+    options = {"movflags": "faststart"} if suffix == ".mp4" else None
+    path = write_film(tmp_path / f"a{suffix}", rolling(0, (3, 1), 120), options=options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(UnreadableClipError, match=r"cut short|not a readable"):
+        seen(path, [0])
+
+
+def test_a_playlist_does_not_open_the_files_that_it_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_film(tmp_path / "other.mp4", greys(20)).parent)
+    (tmp_path / "a.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
+    with pytest.raises(UnreadableClipError, match="not a readable"):
+        seen(tmp_path / "a.mp4", [0])
+
+
+def test_memory_does_not_grow_with_a_clips_length(tmp_path):
+    words = {"colour-sift": np.random.default_rng(0).random((4, 384), dtype=np.float32)}
+    describer, peaks = Describer(ClipSettings(max_moments=4), {}, words, "cpu"), []
+    for seconds in (10, 100):
+        path = write_film(tmp_path / "a.avi", rolling(0, (1, 1), seconds), np.arange(seconds))
+        tracemalloc.start()
+        (found,) = describer.describe([str(path)])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert found.seconds > seconds - 2
+    assert peaks[1] < 1.3 * peaks[0]
+
+
+def test_cell_sums_on_a_case_worked_on_paper():
+    across = np.array([[2, 0], [0, -1]], dtype=np.float32)
+    maps = gradients.directions(across, np.array([[0, 3], [0, 0]], dtype=np.float32))
+    sums = gradients.cell_sums(maps, np.array([[1, 1]]), np.array([2]), 2)[0]
+    expected = np.zeros((4, 8))
+    expected[0, 0], expected[1, 2], expected[3, 4] = 2, 3, 1
+    assert sums == pytest.approx(expected, abs=0.01)
+
+
+def test_trajectories_follow_what_moves(tmp_path):
+    with open_clip(str(write_film(tmp_path / "a.mp4", rolling(0, (2, 0), 30)))) as clip:
+        found = list(bags.EXTRACTORS["trajectories"](clip, 0, clip.seconds))
+    places, descriptors = (np.concatenate([p[part] for p in found]) for part in (1, 2))
+    assert descriptors.shape[1] == 426 and len(descriptors) > 20
+    across, down = np.median(descriptors[:, :30].reshape(-1, 15, 2).sum(axis=1), axis=0)
+    assert across > 10 * abs(down)
+    assert np.median(places[:, 1]) == pytest.approx(24 / 96, abs=0.1)
+
+
+@pytest.mark.parametrize("bag", BAGS)
+def test_each_grid_of_a_bag_counts_every_point_and_odd_files_do_no_harm(bag, tmp_path):
+    path = str(write_film(tmp_path / "a.mp4", rolling(0, (2, 0), 30)))
+    codebook = bags.fit_codebook(bag, [path, str(tmp_path / "gone.mp4")], 8, 0)
+    picture(0, (9, 5)).save(tmp_path / "tiny.png")
+    tiny = write_film(tmp_path / "tiny.mp4", [np.zeros((2, 2, 3), dtype=np.uint8)] * 30)
+    describer = Describer(ClipSettings(), {}, {bag: codebook}, "cpu")
+    found, *odd = describer.describe([path, str(tmp_path / "tiny.png"), str(tiny), b""])
+    whole, quarters, thirds = np.split(found.features[bag].reshape(8, 8), [1, 5])
+    assert whole.sum() > 0
+    assert whole[0] == pytest.approx(quarters.sum(axis=0)) == thirds.sum(axis=0)
+    assert [each.features[bag].sum() for each in odd[:2]] == [0, 0] and odd[2] == "empty file"
