@@ -64,7 +64,7 @@ def test_the_objective_is_a_general_convex_solvers(seed, bound, softness):
     limits = [alpha >= 0, alpha <= bound, cvxpy.sum(alpha) == 1]
     expected = -cvxpy.Problem(cvxpy.Minimize(100 * worst), limits).solve() / 200
 
-    for gram in (Whole(points @ points.T), Factored(points, block_size=20)):
+    for gram in (Whole(points @ points.T), Factored(points, block_size=8)):
         each = np.full(count, float(bound)), np.full(count, float(softness))
         solution = Problem(gram, signs(known, levels), related, *each).solve(
             signs(candidates, levels)

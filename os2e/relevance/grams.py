@@ -11,6 +11,9 @@ from os2e.arrays import FloatArray, IntArray
 
 class Gram(Protocol):
     @property
+    def values(self) -> FloatArray: ...
+
+    @property
     def block_size(self) -> int:
         """How many items `block` is good for."""
 
@@ -48,7 +51,7 @@ class Factored:
 
     values: FloatArray
     """Z: (items, components)."""
-    block_size: int = 3000
+    block_size: int = 256
 
     def __len__(self) -> int:
         return len(self.values)

@@ -7,10 +7,10 @@ import scipy.optimize
 
 from os2e.arrays import FloatArray, IntArray
 from os2e.relevance import smo
-from os2e.relevance.grams import Gram, among
+from os2e.relevance.grams import Factored, Gram, among
 
 _NEW_VARIABLES = 128
-_MAX_SWEEPS = 200
+_MAX_SWEEPS = 1000
 _NO_MARGIN = 1e-7
 """An αᵀQα that is zero but for rounding, on a kernel whose values are near 1."""
 
@@ -118,30 +118,40 @@ class Problem:
         patterns: IntArray,
     ) -> tuple[Solution, FloatArray]:
         """Solve for α in place, a working set at a time. Also gives each candidate's αᵀQₘα."""
-        agreement, flat = (distinct.T * weights) @ distinct, alpha.reshape(-1)
-        for _ in range(_MAX_SWEEPS):
+        gram, agreement, flat = self._gram, (distinct.T * weights) @ distinct, alpha.reshape(-1)
+        rng, unanimous = np.random.default_rng(0), np.abs(distinct.mean(axis=0)) == 1
+        for sweep in range(_MAX_SWEEPS):
             solution, slopes, norms = self._at(alpha, candidates, weights)
             tolerance = self._tolerance * max(-2 * solution.objective, _NO_MARGIN)
             can_fall, can_rise = np.flatnonzero(flat > 0), np.flatnonzero(flat < self._bounds)
             gap = slopes[can_fall].max() - slopes[can_rise].min(initial=np.inf)
             if gap <= tolerance or not solution.has_margin:
                 break
-            size = min(len(can_fall) + _NEW_VARIABLES, self._gram.block_size)
-            working = np.union1d(_least(can_rise, slopes, size), _least(can_fall, -slopes, size))
+            # Blocks alone would take time that grows with the square of the support vectors.
+            if (
+                at_random := isinstance(gram, Factored)
+                and len(can_fall) > gram.block_size
+                and sweep % 2 == 0
+            ):
+                wanted = (flat > 0) | ((slopes < -2 * solution.objective) & (self._bounds > 0))
+                working = np.flatnonzero(wanted & unanimous[patterns])
+            else:
+                size = min(len(can_fall) + _NEW_VARIABLES, gram.block_size)
+                working = np.union1d(
+                    _least(can_rise, slopes, size), _least(can_fall, -slopes, size)
+                )
             items, boundaries = np.divmod(working, alpha.shape[1])
-            part = flat[working]
-            smo.descend(
-                part,
-                slopes[working],
-                self._bounds[working],
-                self._ridge[working],
-                *self._gram.block(items),
-                boundaries,
-                agreement,
-                patterns[working],
-                max(tolerance / 2, gap / 100),  # no finer than the other variables are right
-            )
-            flat[working] = part
+            part = flat[working], slopes[working], self._bounds[working], self._ridge[working]
+            if at_random:
+                smo.shuffle(
+                    *part, gram.values, items, boundaries, distinct[0, patterns[working]], rng
+                )
+            else:
+                finest = max(tolerance / 2, gap / 100)  # as the other variables are not yet right
+                smo.descend(
+                    *part, *gram.block(items), boundaries, agreement, patterns[working], finest
+                )
+            flat[working] = part[0]
         return solution, norms
 
     def _at(

@@ -1,7 +1,7 @@
 """Sequential minimal optimisation of ½ αᵀQα over part of α, with Σα fixed and 0 ≤ α ≤ bound.
 
 Q is never formed. Between two variables it is (K + δ(r = r')) × the candidates' agreement on their
-signs, plus the ridge on the diagonal. Pairs are chosen by second-order gain (Fan, Chen and Lin).
+signs, plus the ridge on the diagonal.
 """
 
 import numba
@@ -9,7 +9,7 @@ import numpy as np
 
 from os2e.arrays import FloatArray, IntArray
 
-_STEPS_A_VARIABLE = 100
+_STEPS_A_VARIABLE, _PASSES = 100, 4
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
@@ -27,7 +27,8 @@ def descend(
 ) -> None:
     """Change `alpha` and `slopes` (Qα) in place, until no pair's slopes differ by `tolerance`.
 
-    Each variable has a place in `kernel`, a boundary r, and a pattern in `agreement`.
+    Each variable has a place in `kernel`, a boundary r, and a pattern in `agreement`. Pairs are
+    chosen by second-order gain (Fan, Chen and Lin), so a step's cost grows with the variables.
     """
     count = len(alpha)
     diagonal, first_row, second_row = np.empty(count), np.empty(count), np.empty(count)
@@ -59,9 +60,65 @@ def descend(
                 if gap * gap > best * curvature:
                     falling, best, step = at, gap * gap / curvature, gap / curvature
         fill(second_row, falling)
-        room = bounds[rising] - alpha[rising]
-        step = min(step, room, alpha[falling])
-        alpha[rising] = bounds[rising] if step == room else alpha[rising] + step
-        alpha[falling] -= step
+        step = _move(alpha, bounds, rising, falling, step)
         for at in range(count):
             slopes[at] += step * (first_row[at] - second_row[at])
+
+
+@numba.njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+def shuffle(
+    alpha: FloatArray,
+    slopes: FloatArray,
+    bounds: FloatArray,
+    ridge: FloatArray,
+    factors: FloatArray,
+    items: IntArray,
+    boundaries: IntArray,
+    signs: FloatArray,
+    rng: np.random.Generator,
+) -> None:
+    """Improve `alpha` in place by random pairs, at a cost that is linear in the variables.
+
+    K is `factors` times its transpose, and all candidates agree on the variables' `signs`. Slopes
+    are not kept up: each is read from how far w and θ have moved.
+    """
+    moved, offsets = np.zeros(factors.shape[1]), np.zeros(np.append(boundaries, 0).max() + 1)
+    before = alpha.copy()
+    for _ in range(_PASSES):
+        order = np.argsort(rng.random(len(alpha)))
+        for at in range(0, len(order) - 1, 2):
+            one, other = order[at], order[at + 1]
+            x, y, r, s = (
+                factors[items[one]],
+                factors[items[other]],
+                boundaries[one],
+                boundaries[other],
+            )
+            gap = slopes[one] + ridge[one] * (alpha[one] - before[one]) + signs[one] * offsets[r]
+            gap -= slopes[other] + ridge[other] * (alpha[other] - before[other])
+            gap -= signs[other] * offsets[s]
+            curvature = 2 - 2 * signs[one] * signs[other] * (r == s) + ridge[one] + ridge[other]
+            for k in range(len(moved)):
+                between = signs[one] * x[k] - signs[other] * y[k]
+                gap += between * moved[k]
+                curvature += between * between
+            step = abs(gap) / max(curvature, 1e-12)
+            if gap < 0:
+                step = _move(alpha, bounds, one, other, step)
+            else:
+                step = -_move(alpha, bounds, other, one, step)
+            if step:
+                offsets[r] += step * signs[one]
+                offsets[s] -= step * signs[other]
+                for k in range(len(moved)):
+                    moved[k] += step * (signs[one] * x[k] - signs[other] * y[k])
+
+
+@numba.njit(nogil=True, cache=True)
+def _move(alpha: FloatArray, bounds: FloatArray, rising: int, falling: int, step: float) -> float:
+    """As much of the step as the bounds allow. A variable that reaches one lands on it exactly."""
+    room = bounds[rising] - alpha[rising]
+    step = min(step, room, alpha[falling])
+    alpha[rising] = bounds[rising] if step == room else alpha[rising] + step
+    alpha[falling] -= step
+    return step
