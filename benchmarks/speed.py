@@ -90,6 +90,9 @@ def responses(data: Dataset, model: Model) -> None:
 def fine_tuning(data: Dataset, model: Model) -> None:
     contenders = {
         "os2e run": training.os2e_objects,
+        "  one regime, one fold": partial(
+            training.os2e_objects, "regimes=[initialization]", "training.folds=1"
+        ),
         "fastai's fine_tune": training.fastai_fine_tune,
         "timm loop": training.timm_loop,
     }

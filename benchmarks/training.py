@@ -11,12 +11,14 @@ Work = Callable[[Dataset], list]
 RESNET, EPOCHS, BATCH = "resnet18.a1_in1k", 4, 32
 
 
-def os2e_objects() -> Work:
+def os2e_objects(*assignments: str) -> Work:
     """The whole command, with `quick`'s object stream alone."""
 
     def work(data: Dataset) -> list:
         with home(fresh=True):
-            run = os2e_run(data.folder, *sets("streams=[{name: objects}]", "device=cpu"))
+            run = os2e_run(
+                data.folder, *sets("streams=[{name: objects}]", "device=cpu", *assignments)
+            )
         return [run["metrics"]["mean_accuracy"]]
 
     return work

@@ -81,7 +81,7 @@ def test_names_become_distinct_file_names():
 def test_features_read_alike_from_npz_and_each_shape_of_parquet(tmp_path):
     values = np.arange(6, dtype=np.float32).reshape(3, 2)
     np.savez(tmp_path / "a.npz", ids=[7, 8, 9], features=values)
-    wide = pd.DataFrame(values, columns=["f0", "f1"]).assign(ID=["7", "8", "9"], note="x")
+    wide = pd.DataFrame(values, columns=["f0", "f1"]).assign(ID=["7", "8", "9"], note="x", label=1)
     wide.to_parquet(tmp_path / "b.parquet")
     wide.set_index("ID").to_parquet(tmp_path / "c.parquet")
     lists = pd.DataFrame({"id": [7.0, 8.0, 9.0], "features": values.tolist(), "length": 3})

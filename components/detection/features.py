@@ -10,6 +10,7 @@ from os2e.data.collection import Item
 from os2e.data.digests import content_digests
 from os2e.errors import UserError
 from os2e.networks.settings import Device
+from os2e.parallel import ahead
 from os2e.records import Record
 from os2e.video.settings import ClipSettings
 
@@ -57,11 +58,12 @@ def work(job: Workspace) -> None:
 
 
 def file_digests(locations: Sequence[str]) -> dict[str, str]:
-    files = (storage.File(location, (), storage.etag(location)) for location in locations)
+    files = ahead(lambda location: storage.File(location, (), storage.etag(location)), locations)
     return dict(zip(locations, content_digests(files), strict=True))
 
 
 def check_unchanged(items: Sequence[Item]) -> None:
-    for item, now in zip(items, content_digests(item.file for item in items), strict=True):
-        if now != item.digest:
+    now = file_digests([str(item.location) for item in items])
+    for item in items:
+        if now[str(item.location)] != item.digest:
             raise UserError(f"{item.path} changed while it was being read; start the run again")

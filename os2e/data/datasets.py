@@ -4,7 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from os2e.data import cells, storage, uploads
 from os2e.data.folders import list_folders
-from os2e.data.listing import Listed, Listing, Rejected, split_named, without_sidecars
+from os2e.data.listing import (
+    CLIP_SUFFIXES,
+    Listed,
+    Listing,
+    Rejected,
+    split_named,
+    without_sidecars,
+)
 from os2e.data.settings import PhotoSettings, Split
 from os2e.data.tables import list_table, list_wider
 from os2e.errors import UserError, suggest
@@ -59,6 +66,10 @@ def check_events(usable: Iterable[Listed], listed: Iterable[Listed]) -> None:
 def check_losses(rejected: Sequence[Rejected], kept: int, settings: PhotoSettings) -> None:
     total = len(rejected) + kept
     if not kept or len(rejected) > settings.max_unreadable * total:
+        if rejected[0].path.lower().endswith(tuple(CLIP_SUFFIXES)):
+            raise UserError(
+                f"{rejected[0].path} is a clip, not a photo; for clips, use os2e detect"
+            )
         raise UserError(
             f"{len(rejected)} of {total} photos are unusable, such as {rejected[0].path}: "
             f"{rejected[0].reason}; repair or remove them, or raise photos.max_unreadable"

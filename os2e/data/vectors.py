@@ -13,6 +13,8 @@ from os2e.data.headers import squeezed
 from os2e.errors import UserError
 
 _ID_COLUMNS = ("id", "ids", "clipid", "path")
+_LABEL_COLUMNS = ("label", "class", "event", "target", "relevance", "split", "group")
+"""These would give the answers away."""
 
 
 class Vectors(NamedTuple):
@@ -84,6 +86,7 @@ def _parquet(path: Path) -> tuple[list[Any], FloatArray]:
     key = next((named[name] for name in _ID_COLUMNS if name in named), None)
     if key is None:
         raise UserError('found no column "id"')
+    table = table.drop(columns=[named[name] for name in _LABEL_COLUMNS if name in named])
     ids, columns = table.pop(key).tolist(), [column for _, column in table.items()]
     lists = [np.stack(column.tolist()) for column in columns if np.ndim(column.iloc[0]) == 1]
     return ids, np.hstack(lists) if lists else table.select_dtypes("number").to_numpy(np.float32)

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import tee
+from itertools import chain, tee
 from pathlib import Path
 from typing import Unpack
 
@@ -111,7 +111,8 @@ class VectorDetector(_Detector):
             for id_, scores in zip(some, self.bundle.probabilities(features), strict=True):
                 yield self._answer(id_, scores, options)
 
-        return (a for start in range(0, len(ids), _CHUNK) for a in answers(ids[start:][:_CHUNK]))
+        chunks = (ids[start : start + _CHUNK] for start in range(0, len(ids), _CHUNK))
+        return chain.from_iterable(map(answers, chunks))
 
     def _answers(self, inputs: Iterable[Input], options: Options) -> Iterator[Prediction]:
         """A file's content is an .npz that holds one item's vector under each feature's name."""

@@ -1,5 +1,6 @@
 """From a file to the frames that a viewer sees at given times. A photo is a still clip."""
 
+import errno
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -58,6 +59,8 @@ def open_clip(source: str | bytes) -> Iterator[Clip]:
     except av.FFmpegError as error:
         raise UnreadableClipError(f"damaged or cut short: {error.strerror}") from error
     except OSError as error:
+        if error.errno == errno.ENOSPC:  # no fault of a clip that is being fetched
+            raise
         raise UnreadableClipError(f"cannot be read: {error.strerror or error}") from error
 
 

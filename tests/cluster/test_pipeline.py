@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import boto3
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
@@ -17,10 +18,12 @@ from os2e.components.jobs import load_plan, stage_runs_of
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.models import find_bundle
 from os2e.tracking.pruning import prune
+from os2e.tracking.runs import run_artifact
 from os2e.tracking.store import connect
 
+from films import rolling, write_film
 from kfp_api import kfp_api
-from runs import command, contents, run_components
+from runs import command, contents, run_components, run_detection
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +134,25 @@ def test_an_archive_in_s3_is_labelled_into_parquet(submitted, cluster, services,
     expected = os2e.load(submitted["run_id"]).predict(archive)
     assert found == {a["path"]: (a.get("closest"), a.get("error")) for a in expected}
     assert len(found) == len(files)
+
+
+def test_uploaded_clips_give_the_detector_that_a_laptop_gives(cluster, tmp_path, monkeypatch):
+    data, archive = tmp_path / "clips", tmp_path / "archive"
+    for seed in range(8):
+        event, step = (("slide", (2, 0)), ("background", (0, 2)))[seed % 2]
+        write_film(data / event / f"{seed}.mp4", rolling(seed, step))
+        write_film(archive / f"{seed}.mkv", rolling(10 + seed, step))
+    upload = ("--upload-to", f"s3://{cluster.bucket.name}/uploads")
+    sent = cluster.send(
+        "submit", data, "--detect", "--test", archive, "--set", "streams=[]", *upload
+    )
+    remote = run_artifact(connect(), sent["run_id"], "rankings") / "slide.csv"
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    monkeypatch.setenv("OS2E_HOME", str(tmp_path / "home"))
+    local = run_detection(data, "streams=[]", test=str(archive)).folder / "rankings" / "slide.csv"
+    there, here = map(pd.read_csv, (remote, local))
+    assert sorted(there.path[:4]) == ["0.mkv", "2.mkv", "4.mkv", "6.mkv"]
+    pd.testing.assert_frame_equal(there, here, atol=1e-4)
 
 
 def test_no_secret_reaches_a_parameter_a_log_or_mlflow(submitted, cluster, services):
