@@ -49,7 +49,7 @@ def one_crop(data: Dataset, model: Model) -> None:
 def all_crops(data: Dataset, model: Model) -> None:
     ours = partial(predicting.os2e_predict, model(), data)
     contenders = {"predict": ours, "54 separate crops": partial(ours, exact=True)}
-    _label("Prediction by the same model", contenders, data.test.some(max(72, len(data.events))))
+    _label("Prediction by the same model", contenders, data.test.some(max(240, len(data.events))))
 
 
 def six_views(data: Dataset, model: Model) -> None:

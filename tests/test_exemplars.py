@@ -66,7 +66,7 @@ def test_a_misspelt_relevance_is_named(tmp_path):
 
 
 def test_ids_match_loosely_only_where_there_is_no_doubt():
-    assert matches(["a/7.mp4", "1.5", "x", "08"], ["HVC007", "1", "a/x", "b/x", "8", "08"]) == [
+    assert matches(["a/7.mp4", "1.5", "x", "08"], ["7.0", "1", "a/x", "b/x", "8", "08"]) == [
         0, None, None, 5
     ]  # fmt: skip
     with pytest.raises(UserError, match=r'could be "a/1\.mp4" or "b/1\.mp4"'):
@@ -112,6 +112,22 @@ def test_the_measures_on_a_case_worked_on_paper():
     # One miss of two at Pfa 1/25, where the curve is vertical and meets 12.5 × Pfa.
     assert measures(scores, positive, -2) == pytest.approx((5 / 6, 0.5 + 0.4995, 0.4995, 0.5))
     assert cheapest_threshold(1 / 13.4875) == pytest.approx(0.5)
+
+
+def test_scores_may_have_a_decimal_comma_and_none_may_be_missing(tmp_path):
+    texts = {
+        "ref": "TrialID,Targ\na,y\nb,n\n",
+        "index": "TrialID,Event\na,E\nb,E\n",
+        "detections": "TrialID;Score\na;0,875\nb;0,25\n",
+        "thresholds": "EventID,DetectionThreshold\nE,0.5\n",
+    }
+    files = {name: str(tmp_path / f"{name}.csv") for name in texts}
+    for name, text in texts.items():
+        Path(files[name]).write_text(text)
+    assert nist.score(**files) == {"E": (1, 0, 0, 0)}
+    Path(files["detections"]).write_text("TrialID,Score\na,1\n")
+    with pytest.raises(UserError, match='has no row for "b"'):
+        nist.score(**files)
 
 
 @pytest.mark.skipif(not NIST.is_dir(), reason="needs NIST's worked example in ../shared/data")

@@ -11,8 +11,8 @@ from os2e.errors import UserError
 def matches(wanted: Sequence[str], offered: Sequence[str]) -> list[int | None]:
     """For each wanted name, its place among those offered.
 
-    An exact match wins. Failing that, "train/x/HVC007.mp4", "HVC007" and "7" are the same item,
-    where that leaves no doubt.
+    An exact match wins. Failing that, "train/x/HVC007.mp4", "HVC007", "7" and "7.0" are the same
+    item, where that leaves no doubt.
     """
     exact = {_clean(name): place for place, name in enumerate(offered)}
     keys, taken = [_key(name) for name in offered], {_clean(name) for name in wanted}
@@ -37,5 +37,5 @@ def _clean(name: str) -> str:
 
 
 def _key(name: str) -> str:
-    stem = re.sub(r"\.[A-Za-z]\w{1,3}$", "", _clean(name).rpartition("/")[2])
+    stem = re.sub(r"\.([A-Za-z]\w{1,3}|0)$", "", _clean(name).rpartition("/")[2])
     return re.sub(r"^(?:HVC)?0*(?=\d+$)", "", stem)  # NIST's clip 7 is the file HVC007

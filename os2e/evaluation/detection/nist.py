@@ -1,8 +1,10 @@
 """The four files of NIST's MED evaluations: write them, and score them."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -74,11 +76,10 @@ def _column(location: str, key: str, value: str) -> dict[str, tuple[str, str]]:
 
 
 def _number(where: str, text: str) -> float:
-    try:
-        if math.isfinite(number := float(text)):
+    could_be_thousands = re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text)
+    with suppress(ValueError):
+        if not could_be_thousands and math.isfinite(number := float(text.replace(",", "."))):
             return number
-    except ValueError:
-        pass
     raise UserError(f'{where}: "{text}" is not a number such as 0.75')
 
 

@@ -7,17 +7,20 @@ import numpy as np
 from scipy.special import ndtri
 
 from os2e.arrays import FloatArray
-from os2e.data.collection import ROLE_NAMES
+from os2e.data.collection import RELATED, ROLE_NAMES
 from os2e.detection.features import Featured
-from os2e.detection.lessons import FUSED, OURS
+from os2e.detection.lessons import OURS
 from os2e.evaluation.detection.evidence import Evidence
 from os2e.evaluation.detection.metrics import det_curve
 from os2e.evaluation.detection.results import Results
 from os2e.evaluation.report import charts
 from os2e.evaluation.report.templates import render
-from os2e.relevance.baselines import FUSIONS, METHODS
+from os2e.relevance.baselines import FUSIONS, LEARNERS, METHODS
 
 _SHOWN = 12
+_LABELS = {role: f", a {name}" for role, name in ROLE_NAMES.items() if name} | {
+    RELATED: ", related"
+}
 _PFA_TICKS, _PMISS_TICKS = (0.001, 0.01, 0.05, 0.2, 0.5, 0.8), (0.01, 0.05, 0.2, 0.5, 0.8, 0.95)
 
 
@@ -34,8 +37,8 @@ def render_report(results: Results, evidence: Evidence) -> str:
         summary=results.summary,
         manifest=evidence.bundle.manifest,
         methods=results.methods,
-        ours=(OURS, FUSED),
-        baselines=METHODS,
+        ours=OURS,
+        baselines=METHODS if results.levels else list(LEARNERS),
         features=evidence.train.names,
         fusions=FUSIONS if len(evidence.train.names) > 1 else (),
         curves={evidence.events[e]: _det_chart(evidence, e) for e in evidence.judged.judged_events},
@@ -77,7 +80,7 @@ def _best(evidence: Evidence, event: int) -> list[Shown]:
     scores, roles = evidence.ranked.scores[:, event], evidence.ranked.roles[:, event]
     featured = evidence.test or evidence.train
     return [
-        _shown(featured, row, f"{scores[row]:.1%} {ROLE_NAMES[roles[row]]}")
+        _shown(featured, row, f"{scores[row]:.1%}" + _LABELS.get(roles[row], ""))
         for row in np.argsort(-scores, kind="stable")[:_SHOWN].tolist()
     ]
 

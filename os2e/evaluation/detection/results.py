@@ -123,7 +123,7 @@ def _notes(evidence: Evidence, leaked: int) -> Iterator[str]:
     if evidence.judged is evidence.held_out:
         yield (
             "There are no labelled test items, so the figures are of held-out training items. "
-            "Those also weighed the features, and any that are alike flatter each other."
+            "Those also weighed the features, which flatters them a little."
         )
     if unjudged := len(evidence.events) - len(evidence.judged.judged_events):
         yield f"{unjudged} events lack a positive or negative test item, and are not measured."
