@@ -175,9 +175,8 @@ def scale(folder: Path) -> None:
     with TemporaryDirectory() as scratch:
         take_turns({"": partial(partial, write_drawn)}, [Path(scratch)])
         result = take_turns({"": partial(partial, detect_drawn)}, [Path(scratch)])[""]
-    print(
-        f"\n10,000 training and 32,000 test items: {result.seconds[0]:.0f} s, {result.peak_mb:.0f} MB"
-    )
+    (seconds,), _, peak_mb = result
+    print(f"\n10,000 training and 32,000 test items: {seconds:.0f} s, {peak_mb:.0f} MB")
 
 
 ROWS = {row.__name__: row for row in (chi2, mkl, growth, scale)}
