@@ -81,7 +81,9 @@ def predict(
             sys.stdout, _csv_rows(predictions, recogniser.events, explain, recogniser.reads_clips)
         )
     else:
-        _print_table(predictions, max(map(len, [_NONE, *recogniser.events])))
+        _print_table(
+            predictions, max(map(len, [_NONE, *recogniser.events])), recogniser.reads_clips
+        )
 
 
 def _label_here(request: "Request", device: str, as_json: bool) -> None:
@@ -135,8 +137,8 @@ def _csv_rows(
         ]
 
 
-def _print_table(predictions: Iterable["Prediction"], width: int) -> None:
-    say(f"{'event':<{width}}  {'%':>5}  file")
+def _print_table(predictions: Iterable["Prediction"], width: int, clips: bool) -> None:
+    say(f"{'event':<{width}}  {'%':>5}  {'file' if clips else 'photo'}")
     for answer in predictions:
         if "error" in answer:
             say(f"{'error':<{width}}  {'':>5}  {answer['path']}: {answer['error']}")
