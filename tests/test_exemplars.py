@@ -69,6 +69,7 @@ def test_ids_match_loosely_only_where_there_is_no_doubt():
     assert matches(["a/7.mp4", "1.5", "x", "08"], ["7.0", "1", "a/x", "b/x", "8", "08"]) == [
         0, None, None, 5
     ]  # fmt: skip
+    assert matches(["train/a/1.mp4", "a/2.mp4"], ["test/a/1.mp4", "/data/a/2"]) == [None, 1]
     with pytest.raises(UserError, match=r'could be "a/1\.mp4" or "b/1\.mp4"'):
         matches(["a/1.mp4", "b/1.mp4"], ["1"])
 

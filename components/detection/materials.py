@@ -96,9 +96,8 @@ def _without_copies(collection: Collection) -> Collection:
 def _clip_settings(train: Collection, clips: ClipSettings) -> ClipSettings:
     if any(PurePosixPath(item.path).suffix.lower() not in PHOTO_SUFFIXES for item in train.items):
         return clips
-    return clips.model_copy(
-        update={"features": tuple(f for f in clips.features if f in _FOR_PHOTOS)}
-    )
+    still = tuple(feature for feature in clips.features if feature in _FOR_PHOTOS)
+    return clips.model_copy(update={"features": still})
 
 
 def _kept(

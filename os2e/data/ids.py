@@ -22,7 +22,13 @@ def matches(wanted: Sequence[str], offered: Sequence[str]) -> list[int | None]:
         for place, key in enumerate(keys)
         if counts[key] == 1 and _clean(offered[place]) not in taken
     }
-    found = [exact.get(_clean(name), loose.get(_key(name))) for name in wanted]
+
+    def place_of(name: str) -> int | None:
+        near = loose.get(_key(name))
+        plausible = near is not None and _folders_agree(name, offered[near])
+        return exact.get(_clean(name), near if plausible else None)
+
+    found = list(map(place_of, wanted))
     claimed: dict[int, str] = {}
     for name, place in zip(wanted, found, strict=True):
         if place is not None and claimed.setdefault(place, name) != name:
@@ -34,6 +40,12 @@ def matches(wanted: Sequence[str], offered: Sequence[str]) -> list[int | None]:
 
 def _clean(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().replace("\\", "/").removeprefix("./")
+
+
+def _folders_agree(*names: str) -> bool:
+    """As far up as both go."""
+    folders = (_clean(name).split("/")[-2::-1] for name in names)
+    return all(one == other for one, other in zip(*folders, strict=False))
 
 
 def _key(name: str) -> str:

@@ -128,30 +128,21 @@ class Problem:
             if gap <= tolerance or not solution.has_margin:
                 break
             # Blocks alone would take time that grows with the square of the support vectors.
-            if (
-                at_random := isinstance(gram, Factored)
-                and len(can_fall) > gram.block_size
-                and sweep % 2 == 0
-            ):
+            crowded = isinstance(gram, Factored) and len(can_fall) > gram.block_size
+            if at_random := crowded and sweep % 2 == 0:
                 wanted = (flat > 0) | ((slopes < -2 * solution.objective) & (self._bounds > 0))
-                working = np.flatnonzero(wanted & unanimous[patterns])
+                chosen = np.flatnonzero(wanted & unanimous[patterns])
             else:
                 size = min(len(can_fall) + _NEW_VARIABLES, gram.block_size)
-                working = np.union1d(
-                    _least(can_rise, slopes, size), _least(can_fall, -slopes, size)
-                )
-            items, boundaries = np.divmod(working, alpha.shape[1])
-            part = flat[working], slopes[working], self._bounds[working], self._ridge[working]
+                chosen = np.union1d(_least(can_rise, slopes, size), _least(can_fall, -slopes, size))
+            (items, boundaries), own = np.divmod(chosen, alpha.shape[1]), patterns[chosen]
+            part = flat[chosen], slopes[chosen], self._bounds[chosen], self._ridge[chosen]
             if at_random:
-                smo.shuffle(
-                    *part, gram.values, items, boundaries, distinct[0, patterns[working]], rng
-                )
+                smo.shuffle(*part, gram.values, items, boundaries, distinct[0, own], rng)
             else:
                 finest = max(tolerance / 2, gap / 100)  # as the other variables are not yet right
-                smo.descend(
-                    *part, *gram.block(items), boundaries, agreement, patterns[working], finest
-                )
-            flat[working] = part[0]
+                smo.descend(*part, *gram.block(items), boundaries, agreement, own, finest)
+            flat[chosen] = part[0]
         return solution, norms
 
     def _at(
