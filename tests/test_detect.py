@@ -204,6 +204,14 @@ def test_only_what_a_change_touches_is_redone_and_test_labels_decide_nothing(tmp
     assert difference["changes"]["map"]["value"] == pytest.approx(change)
 
 
+def test_feature_files_in_another_order_keep_their_own_names(tmp_path):
+    given = write_features(tmp_path, seed=4)
+    first = run_detection(tmp_path / "train.csv", **given).summary
+    given["features"].reverse()
+    second = run_detection(tmp_path / "train.csv", **given).summary
+    assert second.events["A"].shares == pytest.approx(first.events["A"].shares, abs=1e-3)
+
+
 def test_the_linear_path_ships(tmp_path):
     given = write_features(tmp_path, seed=3)
     limits = ("kernel.max_exact_items=100", "kernel.components=60")

@@ -26,6 +26,8 @@ def features(task: str) -> None:
 class Config(Record):
     content: str
     """Of the items' files, or of their ids."""
+    features: list[str]
+    """In the order that they are stored in, which a key does not see in `files`."""
     files: dict[str, str]
     """The user's feature files, with their digests."""
     clips: ClipSettings | None

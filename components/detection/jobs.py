@@ -69,6 +69,7 @@ def _plan_part(
     labels = planner.add(f"ingest/{part}", ingest.Config(content=digest(placeless)), files=files)
     config = features.Config(
         content=_content(collection),
+        features=materials.features,
         files=materials.files[part],
         clips=materials.clips,
         device=settings.device if materials.weights else "cpu",
