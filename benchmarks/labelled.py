@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from os2e.data.datasets import list_photos, set_test_apart
+from os2e.data.folds import even_sample
 from os2e.data.ingest import ingest
 from os2e.data.settings import PhotoSettings, SplitSettings
 
@@ -16,10 +17,7 @@ class Photos(NamedTuple):
     labels: np.ndarray
 
     def some(self, count: int) -> "Photos":
-        """In a fixed random order, taken from the events in turn."""
-        order = np.lexsort((np.random.default_rng(0).random(len(self.labels)), self.labels))
-        ranks = np.arange(len(order)) - np.searchsorted(self.labels[order], self.labels[order])
-        rows = order[np.argsort(ranks, kind="stable")[:count]]
+        rows = even_sample(self.labels, count)
         return Photos([self.files[row] for row in rows], self.labels[rows])
 
     def accuracy(self, answers: np.ndarray) -> float:

@@ -26,4 +26,3 @@ STAGES = {
     "publish": publish,
 }
 DETECTION = Dag("os2e-detect", DetectionSettings, STAGES, sharded=("features",))
-detection_pipeline = DETECTION.pipeline

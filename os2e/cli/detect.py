@@ -8,6 +8,7 @@ from typer import Option
 from os2e.cli import options
 from os2e.cli.output import cost, percent, print_json, print_table, tell
 from os2e.cli.run import Register, run_here
+from os2e.disk import check_empty
 from os2e.errors import UserError
 
 _KEPT = ("rankings", "nist", "tables", "report.html")
@@ -30,8 +31,8 @@ def detect(
     """Learn events from a few exemplars and near misses, and rank an archive."""
     from os2e.pipeline.orders import detection_orders
 
-    if output and output.exists() and (output.is_file() or any(output.iterdir())):
-        raise UserError(f"{output} is not empty; name a new folder")
+    if output:
+        check_empty(output)
     orders = detection_orders(data, preset, config, assignments or (), test, features or ())
     if output and len(orders) > 1:
         raise UserError("--output takes one run; sweep first, then run your choice again")

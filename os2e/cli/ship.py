@@ -11,7 +11,7 @@ import os2e
 from os2e.cli import options
 from os2e.cli.output import say, tell
 from os2e.cli.ports import check_free
-from os2e.errors import UserError
+from os2e.disk import check_empty
 
 
 def export(
@@ -20,10 +20,9 @@ def export(
     onnx: Annotated[bool, Option(help="Also write model.onnx, unless it is a detector.")] = True,
 ) -> None:
     """Copy a model's bundle into a folder, with its ONNX graph."""
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not empty; name a new folder")
     from os2e.inference.predictor import is_detector
 
+    check_empty(folder)
     bundle = os2e.load(model, device="cpu").folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder.parent) as scratch:  # so that a failure leaves no half

@@ -78,6 +78,14 @@ def decode(content: bytes, short_side: int) -> Pixels:
         raise UnreadablePhotoError(f"damaged or cut short: {error}".strip()) from error
 
 
+def thumbnail(pixels: Pixels, size: tuple[int, int], quality: int) -> bytes:
+    """A JPEG that fits within `size`."""
+    picture, jpeg = Image.fromarray(pixels), io.BytesIO()
+    picture.thumbnail(size)
+    picture.save(jpeg, "JPEG", quality=quality)
+    return jpeg.getvalue()
+
+
 def _as_seen(image: Image.Image, short_side: int) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise UnreadablePhotoError(f"{image.width}×{image.height} is {_TOO_LARGE}")

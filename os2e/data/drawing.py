@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from os2e.errors import UserError
+from os2e.disk import check_empty
 
 Canvas = ImageDraw.ImageDraw
 Colour = tuple[int, ...]
@@ -14,8 +14,7 @@ Colour = tuple[int, ...]
 
 def draw_photos(folder: Path, *, per_event: int = 30, seed: int = 0) -> list[str]:
     """Fill a new `folder` with class folders of cartoon events, and return the events."""
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not empty; name a new folder")
+    check_empty(folder)
     rng = np.random.default_rng(seed)
     for event, (ground, figure) in _EVENTS.items():
         (folder / event).mkdir(parents=True)

@@ -41,3 +41,10 @@ def judging(folds: IntArray, at_most: int) -> IntArray:
     held = np.bincount(folds[folds != NEVER]).cumsum()
     count = min(at_most, int(np.searchsorted(held, _ENOUGH_PHOTOS)) + 1)
     return np.where(folds < count, folds, NEVER)
+
+
+def even_sample(labels: IntArray, count: int) -> IntArray:
+    """Up to `count` rows in a fixed random order, taken from the labels in turn."""
+    order = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
+    ranks = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return order[np.argsort(ranks, kind="stable")[:count]]

@@ -1,17 +1,16 @@
 """A collection's features on disk: an array for each, with a row for every item listed."""
 
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
 
 from os2e import progress
 from os2e.arrays import FloatArray, Pixels
 from os2e.data.collection import COLLECTION, Collection, Item
+from os2e.data.decoding import thumbnail
 from os2e.data.ids import matches
 from os2e.data.listing import Rejected
 from os2e.data.shelf import Shelf, write_shelf
@@ -103,7 +102,4 @@ def _new(folder: Path, place: int, items: int, width: int) -> FloatArray:
 
 
 def _jpeg(pixels: Pixels) -> Pixels:
-    picture, jpeg = Image.fromarray(pixels), io.BytesIO()
-    picture.thumbnail((160, 120))
-    picture.save(jpeg, "JPEG", quality=70)
-    return np.frombuffer(jpeg.getvalue(), np.uint8)
+    return np.frombuffer(thumbnail(pixels, (160, 120), 70), np.uint8)

@@ -1,8 +1,10 @@
 """Compare two runs on the test photos that they share."""
 
 from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +15,34 @@ from os2e.evaluation.summary import Interval
 from os2e.records import Record
 
 TEST_SCORES = "test-scores.npz"
+Key = tuple[Hashable, int]
 
 
 @dataclass(frozen=True)
-class Answers:
+class StoredScores:
+    """A dataclass of arrays, kept in a run as TEST_SCORES."""
+
+    def save(self, path: Path) -> None:
+        np.savez_compressed(path, **asdict(self))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path) as arrays:
+            return cls(**arrays)
+
+
+def rows_by_key(keys: Iterable[Hashable]) -> dict[Key, int]:
+    """Each item's row. Copies of one are told apart by their order."""
+    seen: Counter[Hashable] = Counter()
+    found = {}
+    for row, key in enumerate(keys):
+        found[key, seen[key]] = row
+        seen[key] += 1
+    return found
+
+
+@dataclass(frozen=True)
+class Answers(StoredScores):
     """A model's probabilities on its test photos."""
 
     photos: NDArray[np.str_]
@@ -25,23 +51,6 @@ class Answers:
     labels: IntArray
     background: IntArray
     """The class that stays out of mAP, if there is one: (0,) or (1,)."""
-
-    def save(self, path: Path) -> None:
-        np.savez_compressed(path, **asdict(self))
-
-    @classmethod
-    def load(cls, path: Path) -> "Answers":
-        with np.load(path) as arrays:
-            return cls(**arrays)
-
-    def rows(self) -> dict[tuple[str, int], int]:
-        """Each photo's row. Copies of one are told apart by their order."""
-        seen: Counter[str] = Counter()
-        found = {}
-        for row, photo in enumerate(self.photos.tolist()):
-            found[photo, seen[photo]] = row
-            seen[photo] += 1
-        return found
 
     def on(self, rows: list[int]) -> tuple[FloatArray, metrics.Truth]:
         return self.probabilities[rows], metrics.Truth(self.labels[rows], *self.background.tolist())
@@ -63,7 +72,7 @@ class Difference(Record):
 
 def difference(first: Answers, second: Answers) -> Difference:
     """The second run's metrics less the first's."""
-    ours, theirs = first.rows(), second.rows()
+    ours, theirs = rows_by_key(first.photos.tolist()), rows_by_key(second.photos.tolist())
     shared = [photo for photo in ours if photo in theirs]
     changes = {}
     if shared:

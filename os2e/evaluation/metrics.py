@@ -124,12 +124,16 @@ def resampled(scores: FloatArray, truth: Truth, counts: IntArray) -> dict[str, F
     precisions = [
         average_precision(scores[:, e], truth.labels == e, counts) for e in truth.ranked_events
     ]
-    # Repeated photos flatter AP where an event has few, so the resamples are centred on it.
-    maps = np.mean(precisions, axis=0)
     return {
         "mean_accuracy": resampled_accuracy(scores, truth.labels, counts),
-        "map": (maps - maps.mean() + mean_average_precision(scores, truth)).clip(0, 1),
+        "map": centred_map(precisions, mean_average_precision(scores, truth)),
     }
+
+
+def centred_map(precisions: Sequence[FloatArray], actual: float) -> FloatArray:
+    """From each event's resampled APs. Repeats flatter AP, so they are centred on the mAP."""
+    maps = np.mean(precisions, axis=0)
+    return np.asarray((maps - maps.mean() + actual).clip(0, 1))
 
 
 def intervals(scores: FloatArray, truth: Truth) -> dict[str, Interval]:

@@ -13,6 +13,7 @@ from sklearn.svm import SVC
 from os2e import progress
 from os2e.arrays import BoolArray, FloatArray, IntArray
 from os2e.data.collection import NEGATIVE, POSITIVE, RELATED
+from os2e.data.folds import even_sample
 from os2e.relevance.exemplars import Exemplars, Scorer, combined
 from os2e.relevance.grams import Gram, among
 
@@ -59,9 +60,9 @@ def fit_baselines(grams: Mapping[str, Gram], exemplars: Exemplars) -> dict[tuple
         found |= {(method, name): scorer for method, scorer in trainer.scorers()}
     for method in METHODS if len(grams) > 1 else ():
         singles, roles = [found[method, name] for name in grams], _treated(exemplars, method)
-        scores = np.stack([single.held_out[roles != RELATED] for single in singles], axis=1)
-        judged = roles[roles != RELATED]
-        weights = lpboost(scores[judged >= NEGATIVE], judged[judged >= NEGATIVE] == POSITIVE)
+        used = np.isin(roles, (NEGATIVE, POSITIVE))
+        scores = np.stack([single.held_out[used] for single in singles], axis=1)
+        weights = lpboost(scores, roles[used] == POSITIVE)
         found[method, "late"] = combined(singles, mixes["early"])
         found[method, "LPBoost"] = combined(singles, weights)
     return found
@@ -125,9 +126,5 @@ def _treated(exemplars: Exemplars, method: str) -> IntArray:
 
 
 def _sample(exemplars: Exemplars) -> IntArray:
-    """Up to MAX_ITEMS judged items, taken from the roles in turn."""
-    items = np.random.default_rng(0).permutation(np.flatnonzero(exemplars.judged))
-    roles, turns = exemplars.roles[items], np.empty(len(items))
-    for role in np.unique(roles):
-        turns[roles == role] = np.arange((roles == role).sum())
-    return np.sort(items[np.argsort(turns, kind="stable")[:MAX_ITEMS]])
+    judged = np.flatnonzero(exemplars.judged)
+    return np.sort(judged[even_sample(exemplars.roles[judged], MAX_ITEMS)])

@@ -17,8 +17,6 @@ class Gram(Protocol):
     def block_size(self) -> int:
         """How many items `block` is good for."""
 
-    def __len__(self) -> int: ...
-
     def times(self, coefficients: FloatArray) -> FloatArray:
         """K times a vector that is mostly zeros: (items,) -> (items,)."""
 
@@ -35,9 +33,6 @@ class Whole:
     def block_size(self) -> int:
         return np.iinfo(np.int32).max
 
-    def __len__(self) -> int:
-        return len(self.values)
-
     def times(self, coefficients: FloatArray) -> FloatArray:
         return np.asarray(_sum_of_rows(self.values, coefficients))
 
@@ -52,9 +47,6 @@ class Factored:
     values: FloatArray
     """Z: (items, components)."""
     block_size: int = 256
-
-    def __len__(self) -> int:
-        return len(self.values)
 
     def times(self, coefficients: FloatArray) -> FloatArray:
         return np.asarray(_dot_rows(self.values, _sum_of_rows(self.values, coefficients)))

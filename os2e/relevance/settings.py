@@ -11,7 +11,7 @@ KernelKind = Literal["chi2", "rbf", "linear"]
 
 class KernelSettings(Record):
     kind: KernelKind | Literal["auto"] = "auto"
-    """"auto" is χ² for a feature with no negative value, and otherwise RBF."""
+    """"auto" is χ² for a wide feature with no negative value, and otherwise RBF."""
     gamma: float = Field(2.0, gt=0)
     """The kernel is exp(-gamma × distance / the mean distance)."""
     kpca: bool = False

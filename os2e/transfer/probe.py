@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 
 from os2e import progress
 from os2e.arrays import FloatArray, IntArray
-from os2e.data.folds import NEVER
+from os2e.data.folds import NEVER, even_sample
 from os2e.inference.calibration import balanced_weights, fit_temperature, log_priors
 
 _FREEDOMS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
@@ -68,7 +68,7 @@ def tune_probe(
 
     Names that mean nothing lose to a trust of zero, and so cost nothing.
     """
-    events, sample = labels.max() + 1, _even_sample(labels)
+    events, sample = labels.max() + 1, even_sample(labels, _MAX_TUNING_PHOTOS)
     features, labels, folds = features[sample], labels[sample], folds[sample]
     if not (held := folds != NEVER).any():
         return Tuning(_FREEDOMS[2], 0), Tuning(_FREEDOMS[2], 0)
@@ -102,10 +102,3 @@ def out_of_fold(
         weight, bias = fit_probe(features[~held], labels[~held], events, tuning, names)
         logits[held] = features[held] @ weight.T + bias
     return logits
-
-
-def _even_sample(labels: IntArray) -> IntArray:
-    """Enough rows to tune on, taken from the events in turn."""
-    order = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
-    ranks = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return order[np.argsort(ranks, kind="stable")[:_MAX_TUNING_PHOTOS]]

@@ -16,7 +16,6 @@ from os2e.video.clips import Clip, UnreadableClipError, open_clip
 from os2e.video.settings import MOTION, Bag, ClipSettings
 
 _MIN_MOMENTS = 4
-_MAX_WAITING = 32
 
 
 class Description(NamedTuple):
@@ -57,7 +56,7 @@ class Describer:
         waiting: list[Description | str] = []
         for looked in ahead(self._looked, sources):
             waiting.append(looked)
-            if len(_pictures(waiting)) >= batch or len(waiting) >= max(batch, _MAX_WAITING):
+            if max(len(_pictures(waiting)), len(waiting)) >= batch:
                 yield from self._through_networks(waiting)
                 waiting = []
         yield from self._through_networks(waiting)

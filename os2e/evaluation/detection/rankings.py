@@ -1,8 +1,6 @@
 """A detector's scores of some items, with the truth about them as far as it is known."""
 
-from collections import Counter
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +8,12 @@ from numpy.typing import NDArray
 from os2e.arrays import BoolArray, FloatArray, IntArray
 from os2e.data.collection import POSITIVE, UNSURE
 from os2e.evaluation import metrics
-from os2e.evaluation.comparison import Change, Difference
+from os2e.evaluation.comparison import Change, Difference, Key, StoredScores, rows_by_key
 from os2e.evaluation.detection.metrics import Measures, measures
-
-Key = tuple[object, ...]
 
 
 @dataclass(frozen=True)
-class Rankings:
+class Rankings(StoredScores):
     items: NDArray[np.str_]
     """Each one's content digest, or its id: (items,)."""
     events: NDArray[np.str_]
@@ -26,14 +22,6 @@ class Rankings:
     roles: IntArray
     """A related item counts as a negative, and an unsure one not at all: (items, events)."""
     thresholds: FloatArray
-
-    def save(self, path: Path) -> None:
-        np.savez_compressed(path, **asdict(self))
-
-    @classmethod
-    def load(cls, path: Path) -> "Rankings":
-        with np.load(path) as arrays:
-            return cls(**arrays)
 
     @property
     def judged_events(self) -> list[int]:
@@ -59,13 +47,12 @@ class Rankings:
         return metrics.resamples(np.unique(kinds, axis=0, return_inverse=True)[1])
 
     def resampled_map(self, counts: IntArray) -> FloatArray:
-        """Centred on the mAP itself, as repeated items flatter AP: (resamples,)."""
+        """(resamples,)"""
         each = [
             metrics.average_precision(*self.trials(e), counts[:, self.roles[:, e] != UNSURE])
             for e in self.judged_events
         ]
-        maps = np.mean(each, axis=0)
-        return np.asarray((maps - maps.mean() + self.mean().ap).clip(0, 1))
+        return metrics.centred_map(each, self.mean().ap)
 
     def _of(self, events: list[str], keys: list[Key]) -> "Rankings":
         rows, columns = self._rows(events), [self.events.tolist().index(e) for e in events]
@@ -74,14 +61,9 @@ class Rankings:
         return replace(self, scores=scores, roles=roles, thresholds=limits)
 
     def _rows(self, events: list[str]) -> dict[Key, int]:
-        """Each item's row, by its identity and its truth. Copies are told apart by their order."""
+        """Each item's row, by its identity and its truth."""
         truth = self.roles[:, [self.events.tolist().index(event) for event in events]]
-        seen: Counter[Key] = Counter()
-        found: dict[Key, int] = {}
-        for row, key in enumerate(zip(self.items.tolist(), map(bytes, truth), strict=True)):
-            found[*key, seen[key]] = row
-            seen[key] += 1
-        return found
+        return rows_by_key(zip(self.items.tolist(), map(bytes, truth), strict=True))
 
 
 def difference(first: Rankings, second: Rankings) -> Difference:

@@ -1,13 +1,12 @@
 """The photos worth a look: confident mistakes, and labels that are likely wrong."""
 
 import base64
-import io
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from os2e.arrays import FloatArray, IntArray
+from os2e.data.decoding import thumbnail
 from os2e.data.pack import Pack
 from os2e.evaluation.evidence import Evidence
 
@@ -56,7 +55,4 @@ def _disagreements(
 
 
 def _thumbnail(pack: Pack, row: int) -> str:
-    picture, jpeg = Image.fromarray(pack.pixels[row]), io.BytesIO()
-    picture.thumbnail((240, 180))
-    picture.save(jpeg, "JPEG", quality=80)
-    return base64.b64encode(jpeg.getvalue()).decode()
+    return base64.b64encode(thumbnail(pack.pixels[row], (240, 180), 80)).decode()
