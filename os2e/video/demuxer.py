@@ -1,0 +1,249 @@
+"""A file's video packets, on one timeline, from any of its key frames."""
+
+import io
+import struct
+from array import array
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, BinaryIO
+from uuid import UUID
+
+import av
+from av.stream import Disposition
+
+from os2e.video.errors import UnreadableClipError
+
+_INDEXED = ("mov", "matroska", "avi")
+"""Formats in which a seek is exact. The others are skipped through, packet by packet."""
+_MPEG = ("mpegts", "mpeg", "mpegvideo")
+"""Formats that state no length, and whose clock may start again where recordings were joined."""
+_WITHOUT_PTS = ("avi", "asf")
+# No other demuxer may run: some, such as playlists, would open further files and addresses.
+_ONLY = {
+    "format_whitelist": ",".join([*_INDEXED, *_MPEG, "asf", "flv", "live_flv"]),
+    "protocol_whitelist": "none",
+    "codec_whitelist": "none",  # or opening a file decodes frames, of any size, to probe them
+}
+_KNOWN = "MP4, MOV, AVI, MKV, WebM, MTS, MPG, WMV, FLV or photo"
+_MAX_KEY_FRAMES, _MAX_REORDER_DEPTH, _MAX_ERRORS_IN_A_ROW = 2**16, 16, 100
+_MAX_PADDING_BYTES = 2**13
+_MAX_GAP_SECONDS = 10
+"""A longer step of an MPEG clock is a discontinuity, as it is for the ffmpeg program."""
+_ASF_FILE_PROPERTIES = UUID("8cabdca1-a947-11cf-8ee4-00c00c205365").bytes_le
+
+
+class Demuxer:
+    """Reads through the packets once, as a header may lack the length, or lie.
+
+    Timestamps are in units of `time_base`.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._container: Any = None
+        self._file_bytes, self._counts_frames = file.seek(0, io.SEEK_END), False
+        self._open()
+        self.time_base = self.stream.time_base
+        self.packet_count = 0
+        self.key_frames = array("q")
+        """Their rising timestamps; in a very long clip, an even sample of them."""
+        self.end = -float("inf")
+        """Of the last frame."""
+        self.reorder_depth = 0
+        """By how many packets a frame may come late. 0 also where timestamps do not tell."""
+
+    def close(self) -> None:
+        self._container.close()
+
+    def scan(self) -> None:
+        """Find the key frames and the end, and refuse a file that is cut short."""
+        if self._format == "mpeg" and self.stream.codec_context.name in ("h264", "hevc"):
+            # A program stream need not stamp each frame, and for these FFmpeg cannot fill in.
+            self._counts_frames = any(packet.pts is None for packet in self._packets)
+            self._open()
+        first, lag, keys, stride = None, 0, 0, 1
+        recent: deque[int] = deque(maxlen=_MAX_REORDER_DEPTH)
+        for packet in self._packets:
+            self.packet_count += 1
+            if packet.pts is None:
+                if first is not None:
+                    self.end = max(self.end, packet.dts + lag + packet.duration)
+                continue
+            if first is None:
+                first, lag = packet.pts, packet.pts - (packet.dts or 0)
+            if packet.pts < self.position:
+                self.reorder_depth = max(self.reorder_depth, sum(p > packet.pts for p in recent))
+            recent.append(packet.pts)
+            if not packet.is_discard:
+                self.end = max(self.end, packet.pts + (packet.duration or 0))
+            if packet.is_keyframe and (not self.key_frames or packet.pts > self.key_frames[-1]):
+                if len(self.key_frames) == _MAX_KEY_FRAMES:
+                    self.key_frames, stride = self.key_frames[::2], 2 * stride
+                if keys % stride == 0:
+                    self.key_frames.append(packet.pts)
+                keys += 1
+        if first is None or self.end == -float("inf"):
+            raise UnreadableClipError("damaged or cut short: it holds no frame")
+        if not self.key_frames:  # none is marked, but the decoder may know better
+            self.key_frames.append(first)
+        self._check_whole()
+
+    def packets_from(self, key_frame: int) -> Iterator[Any]:
+        """The packets from one of `key_frames` on. Earlier iterators must not be used again."""
+        if self._format in _INDEXED:
+            try:
+                self._container.seek(key_frame - self._lag, stream=self.stream)
+                self._restart()
+            except av.FFmpegError:
+                self._open()
+        elif self.position >= key_frame:
+            self._open()
+        for _ in range(2):
+            for packet in self._packets:
+                if packet.pts == key_frame:
+                    return chain([packet], self._packets)
+                if packet.is_keyframe and packet.pts is not None and packet.pts > key_frame:
+                    break
+            self._open()  # the index is wrong
+        return self._packets
+
+    def _open(self) -> None:
+        if self._container is not None:
+            self.close()
+        self._file.seek(0)
+        try:
+            self._container = av.open(
+                self._file,
+                "r",
+                container_options=_ONLY,
+                metadata_errors="replace",
+            )
+        except av.FFmpegError as error:
+            raise UnreadableClipError(f"not a readable {_KNOWN}") from error
+        self._format = self._container.format.name.split(",")[0]
+        self.stream = _main_video(self._container.streams)
+        if self.stream is None or self.stream.codec_context is None:
+            self.close()
+            raise UnreadableClipError("it has no video that can be decoded")
+        self._lag = int(self._format in _WITHOUT_PTS and self.stream.has_b_frames)
+        self._restart()
+
+    def _restart(self) -> None:
+        self.position = -float("inf")
+        """The latest timestamp that has been read."""
+        self._seconds_of_any_stream, self._holes = 0.0, _Holes()
+        self._packets = self._timed(self._demuxed())
+
+    def _demuxed(self) -> Iterator[Any]:
+        """The video's packets, past those that cannot be parsed."""
+        errors, video = 0, self.stream.index
+        ticks = [float(stream.time_base or 0) for stream in self._container.streams]
+        while True:
+            try:
+                for packet in self._container.demux():
+                    index, stamp = packet.stream_index, packet.pts
+                    if stamp is not None or (stamp := packet.dts) is not None:
+                        end = (stamp + (packet.duration or 0)) * ticks[index]
+                        self._seconds_of_any_stream = max(self._seconds_of_any_stream, end)
+                    elif not packet.size:  # PyAV's mark of the end
+                        return
+                    if self._format not in _INDEXED:
+                        self._holes.count(packet, is_video=index == video)
+                    if index == video and packet.size:
+                        errors = 0
+                        yield packet
+                return
+            except av.InvalidDataError:
+                if (errors := errors + 1) > _MAX_ERRORS_IN_A_ROW:
+                    raise
+
+    def _timed(self, packets: Iterator[Any]) -> Iterator[Any]:
+        """With the timestamps mended. One that has no `pts` even so has a `dts` and a duration."""
+        tick = self.stream.time_base
+        usual_duration = round(1 / ((self.stream.guessed_rate or 25) * tick))
+        max_gap, offset, due = _MAX_GAP_SECONDS / float(tick), 0, None
+        for packet in packets:
+            pts, dts = packet.pts, packet.dts
+            if not packet.duration and (pts is None or self._format not in _INDEXED):
+                packet.duration = usual_duration
+            if self._counts_frames:
+                pts = packet.dts = due or 0
+            elif dts is None:
+                if pts is None:
+                    packet.dts = due or 0
+            elif self._format in _MPEG:
+                if due is not None and not -3 * packet.duration <= dts + offset - due <= max_gap:
+                    offset = due - dts
+                packet.dts = dts + offset
+            elif self._format in _WITHOUT_PTS or pts is None:
+                pts = dts + self._lag  # FFmpeg's guess at the rest fails for H.264
+            if pts is not None:
+                packet.pts = pts + offset
+                self.position = max(self.position, packet.pts)
+            if packet.dts is not None:
+                due = packet.dts + (packet.duration or 0)
+            yield packet
+
+    def _check_whole(self) -> None:
+        found, promised = self._seconds_of_any_stream, self._promised_seconds()
+        if found < 0.9 * promised - 0.5:
+            raise UnreadableClipError(f"cut short: it ends at {found:.1f} of {promised:.1f} s")
+        lost = self._holes.total_bytes(self._file_bytes) / self._file_bytes
+        if self._format not in _INDEXED and lost > 0.5:
+            raise UnreadableClipError(f"damaged: {lost:.0%} of it holds no frame")
+
+    def _promised_seconds(self) -> float:
+        """By the header. FFmpeg's own figure for AVI and ASF shrinks along with the file."""
+        if self._format == "avi":
+            return float(self.stream.frames * self.time_base)
+        if self._format == "asf":
+            return _asf_seconds(self._file)
+        return 0 if self._format in _MPEG else float(self._container.duration or 0) / av.time_base
+
+
+def _main_video(streams: Any) -> Any:
+    """FFmpeg's choice, unless that is a cover picture beside the film."""
+    best = streams.best("video")
+    films = [each for each in streams.video if not each.disposition & Disposition.attached_pic]
+    return films[0] if films and best not in films else best
+
+
+class _Holes:
+    """Damage that a demuxer passes over in silence: bytes without packets, where time jumps too.
+
+    Either alone is normal: the first in a padded stream, the second at a variable frame rate.
+    """
+
+    def __init__(self) -> None:
+        self._bytes = self._position = self._payload = 0
+        self._due: int | None = None
+
+    def count(self, packet: Any, *, is_video: bool) -> None:
+        if is_video and packet.pos is not None and packet.dts is not None:
+            if self._due is not None and packet.dts > self._due + 3 * (packet.duration or 0):
+                self._bytes += self._hole_before(packet.pos)
+            self._position, self._payload, self._due = packet.pos, 0, packet.dts
+        if is_video and self._due is not None:
+            self._due += packet.duration or 0
+        self._payload += packet.size
+
+    def total_bytes(self, file_bytes: int) -> int:
+        return self._bytes + (0 if self._due is None else self._hole_before(file_bytes))
+
+    def _hole_before(self, position: int) -> int:
+        unexplained = position - self._position - self._payload
+        return unexplained if unexplained > self._payload + _MAX_PADDING_BYTES else 0
+
+
+def _asf_seconds(file: BinaryIO) -> float:
+    """The play duration less the preroll, from the File Properties Object; 0 if it has none."""
+    position, fields = file.tell(), struct.Struct("<48xQ8xQI")
+    file.seek(0)
+    properties = file.read(2**16).partition(_ASF_FILE_PROPERTIES)[2]
+    file.seek(position)
+    if len(properties) < fields.size:
+        return 0
+    hundreds_of_ns, preroll_ms, flags = fields.unpack_from(properties)
+    is_broadcast = flags & 1
+    return 0 if is_broadcast else float(hundreds_of_ns / 1e7 - preroll_ms / 1e3)
