@@ -50,7 +50,7 @@ bench: .venv/peers-installed
 GPU_PYTHON ?= 3.12
 gpu-kit: install
 	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --only-binary :all: \
-		--python-version $(GPU_PYTHON) pydantic pillow-heif
+		--python-version $(GPU_PYTHON) pydantic imagecodecs pillow-heif pyvips pyvips-binary rawpy tifffile
 
 lint: install
 	$(BIN)/ruff check .

@@ -24,7 +24,7 @@ import timm
 import torch
 from PIL import Image
 
-from os2e.data.decoding import decode, read_photo
+from os2e.data.decoding import decode
 from os2e.data.ingest import ingest
 from os2e.data.listing import Listed
 from os2e.data.settings import PhotoSettings
@@ -74,7 +74,7 @@ def os2e_prediction(model: str, device: torch.device, files: list[str]) -> None:
     (engine, head), size = engine_of(model, 1, device), crops_per_pass(device)
     for start in range(0, len(files), size):
         photos = list(
-            ahead(lambda file: decode(read_photo(file), 512), files[start : start + size])
+            ahead(lambda file: decode(file, 512), files[start : start + size])
         )
         engine.pooling().read(
             photos, PAPER_VIEWS.all, {"": Readout(engine.top, head.probabilities)}

@@ -71,10 +71,10 @@ def _engine(trained_blocks: int) -> tuple:
 
 
 def _decoded(files: list[str]) -> list[np.ndarray]:
-    from os2e.data.decoding import decode, read_photo
+    from os2e.data.decoding import decode
     from os2e.parallel import ahead
 
-    return list(ahead(lambda file: decode(read_photo(file), 512), files))
+    return list(ahead(lambda file: decode(file, 512), files))
 
 
 def _reader(engine: object, head: object, views: list) -> Callable[[list[str]], np.ndarray]:

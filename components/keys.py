@@ -11,8 +11,9 @@ import os2e
 
 _PACKAGE = Path(os2e.__file__).parent
 _LIBRARIES = (
-    "av", "mlflow", "numba", "numpy", "open-clip-torch", "opencv-python-headless", "pillow",
-    "pillow-heif", "scikit-learn", "scipy", "timm", "tokenizers", "torch",
+    "av", "imagecodecs", "mlflow", "numba", "numpy", "open-clip-torch", "opencv-python-headless",
+    "pillow", "pillow-heif", "pyvips-binary", "rawpy", "scikit-learn", "scipy", "tifffile", "timm",
+    "tokenizers", "torch",
 )  # fmt: skip
 
 

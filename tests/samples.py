@@ -2,6 +2,8 @@
 
 import io
 import json
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +36,22 @@ def encoded(image, kind="JPEG", **options):
     file = io.BytesIO()
     image.save(file, kind, **options)
     return file.getvalue()
+
+
+def flat_png(side, *, transparent=False):
+    """A few kilobytes, however large: a palette of two colours, the first filling the left half."""
+    packer, row = zlib.compressobj(), bytes(1 + side // 16) + b"\xff" * (side // 16)
+    chunks = {
+        b"IHDR": struct.pack(">IIBBBBB", side, side, 1, 3, 0, 0, 0),
+        b"PLTE": bytes([200, 0, 0, 0, 0, 200]),
+        **({b"tRNS": b"\0"} if transparent else {}),
+        b"IDAT": b"".join(packer.compress(row) for _ in range(side)) + packer.flush(),
+        b"IEND": b"",
+    }
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+        for name, body in chunks.items()
+    )
 
 
 def write_photos(root, paths, first_seed=0):

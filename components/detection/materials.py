@@ -8,9 +8,9 @@ from os2e.components.earlier import Earlier
 from os2e.components.materials import stream_weights
 from os2e.data import storage
 from os2e.data.collection import Collection, Part, merged
-from os2e.data.decoding import PHOTO_SUFFIXES
 from os2e.data.digests import UNREADABLE, content_digests
 from os2e.data.exemplars import Lister
+from os2e.data.formats import PHOTO_SUFFIXES
 from os2e.data.vectors import check_feature_files, feature_name
 from os2e.errors import UserError
 from os2e.home import check_home_outside

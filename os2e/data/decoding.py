@@ -1,30 +1,23 @@
-"""From a file's bytes to the picture that a person sees."""
+"""From a photo's file to the picture that a person sees, within 0.5 GB whatever its size."""
 
+import errno
 import io
-import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import BinaryIO, TypeVar
 
 import numpy as np
-import pillow_heif
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import Image, ImageCms
 
 from os2e.arrays import Pixels
-from os2e.data import storage
+from os2e.data import formats, hdr, storage
+from os2e.data.formats import starts_like_a_photo
+from os2e.data.formats.raster import Raster, Rows, Size, UnreadablePhotoError, byte_count, kept_size
 
-MAX_PIXELS = 500_000_000
+__all__ = ["MAX_BYTES", "UnreadablePhotoError", "decode", "kept_size", "starts_like_a_photo"]
+
+T = TypeVar("T")
 MAX_BYTES = 2**31
-MAX_ASPECT = 8
-"""A longer panorama is squeezed to this many times its short side."""
-FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")  # JPEG also opens MPO
-PHOTO_SUFFIXES = {
-    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff",
-    ".webp",
-}  # fmt: skip
-
-pillow_heif.register_heif_opener()
-# Pillow's own limit is below that of real cameras (pixel-shift files reach 400 megapixels).
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")  # bad EXIF
 
 _SRGB = ImageCms.createProfile("sRGB")
 _UPRIGHT = {
@@ -36,49 +29,48 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
+_LINEAR_LIGHT = 8
+"""H.273's number for that transfer function."""
+_STRIP_PIXELS = 2**20
+_SMALL_PIXELS = 2**19
+"""Up to this size, a picture is made from a copy at least three times as wide and as high."""
 
 
-class UnreadablePhotoError(ValueError):
-    """The message is the reason, without the file's name."""
+@contextmanager
+def open_photo(source: str | bytes, etag: str | None = None) -> Iterator[BinaryIO]:
+    """`source` is a location, or a file's content."""
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(storage.opened(source, etag=etag))
+        except OSError as error:
+            if error.errno == errno.ENOSPC:  # no fault of a photo that is being fetched
+                raise
+            raise UnreadablePhotoError(f"cannot be read: {error.strerror or error}") from error
+        if byte_count(file) >= MAX_BYTES:
+            raise UnreadablePhotoError(f"larger than the limit of {MAX_BYTES // 2**30} GiB")
+        yield file
 
 
-def read_photo(location: str, etag: str | None = None) -> bytes:
-    try:
-        content = storage.read(location, at_most=MAX_BYTES, etag=etag)
-    except OSError as error:
-        raise UnreadablePhotoError(f"cannot be read: {error.strerror or error}") from error
-    if len(content) == MAX_BYTES:
-        raise UnreadablePhotoError(f"larger than the limit of {MAX_BYTES // 2**30} GiB")
-    return content
+def decode(photo: str | bytes | BinaryIO, short_side: int) -> Pixels:
+    """Upright sRGB pixels, shrunk (never enlarged) to `short_side`: (height, width, 3).
+
+    `photo` is a location, a file's content, or a file from `open_photo`.
+    """
+    if isinstance(photo, str | bytes):
+        with open_photo(photo) as file:
+            return decode(file, short_side)
+    return _by_first_reader(photo, short_side, lambda raster: _as_seen(raster, short_side))
 
 
-def starts_like_a_photo(first_bytes: bytes) -> bool:
-    Image.init()
-    if first_bytes.startswith(b"BM"):  # as does many a text, but a bitmap's next field is zero
-        return first_bytes[6:10] == bytes(4)
-    return any(accept(first_bytes) for name in FORMATS if (accept := Image.OPEN[name][1]))
+def decoding_cost(content: bytes, short_side: int) -> float:
+    """From the header, about how long `decode` will take, in megapixels of an ordinary PNG."""
+    with suppress(UnreadablePhotoError):
+        raster = _by_first_reader(io.BytesIO(content), short_side, lambda raster: raster)
+        return raster.work * raster.size[0] * raster.size[1] / 1e6
+    return 0
 
 
-def decode(content: bytes, short_side: int) -> Pixels:
-    """Upright sRGB pixels, shrunk (never enlarged) to `short_side`: (height, width, 3)."""
-    if not content:
-        raise UnreadablePhotoError("empty file")
-    try:
-        with Image.open(io.BytesIO(content), formats=FORMATS) as image:
-            return np.asarray(_as_seen(image, short_side))
-    except UnreadablePhotoError:
-        raise
-    except Image.DecompressionBombError as error:
-        raise UnreadablePhotoError(_TOO_LARGE) from error
-    except UnidentifiedImageError as error:
-        known = "JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF"
-        raise UnreadablePhotoError(f"not a readable {known} photo") from error
-    except Exception as error:  # the codecs raise whatever the damage happens to trip
-        raise UnreadablePhotoError(f"damaged or cut short: {error}".strip()) from error
-
-
-def thumbnail(pixels: Pixels, size: tuple[int, int], quality: int) -> bytes:
+def thumbnail(pixels: Pixels, size: Size, quality: int) -> bytes:
     """A JPEG that fits within `size`."""
     picture, jpeg = Image.fromarray(pixels), io.BytesIO()
     picture.thumbnail(size)
@@ -86,50 +78,66 @@ def thumbnail(pixels: Pixels, size: tuple[int, int], quality: int) -> bytes:
     return jpeg.getvalue()
 
 
-def _as_seen(image: Image.Image, short_side: int) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise UnreadablePhotoError(f"{image.width}×{image.height} is {_TOO_LARGE}")
-    # A JPEG decodes straight to 1/2, 1/4 or 1/8 of its size, at a fraction of the cost.
-    drafted = image.draft(None, kept_size(image.size, short_side))
-    image.load()  # TIFF turns itself upright here, so the size is read afterwards
-    box = drafted[1] if drafted else (0, 0, *image.size)
-    size = kept_size((round(box[2]), round(box[3])), short_side)
-    small = _opaque(image).resize(size, Image.Resampling.BICUBIC, box, reducing_gap=3)
-    picture = _in_srgb(small, image.info.get("icc_profile"))
-    turn = _UPRIGHT.get(_orientation(image))
-    return picture if turn is None else picture.transpose(turn)
-
-
-def kept_size(size: tuple[int, int], short_side: int) -> tuple[int, int]:
-    short = min(*size, short_side)
-    width, height = (min(round(side * short / min(size)), MAX_ASPECT * short) for side in size)
-    return width, height
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    """8 bits a channel, with anything transparent laid over white."""
-    if image.mode.startswith("I") or image.mode == "F":
-        white = 1 if image.mode == "F" else 65535
-        grey = np.asarray(image, dtype=np.float32) * (255 / white)
-        return Image.fromarray(np.nan_to_num(grey).clip(0, 255).round().astype(np.uint8))
-    if image.has_transparency_data:
-        paper = Image.new("RGBA", image.size, "white")
-        return Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
-    return image if image.mode in ("RGB", "CMYK", "L") else image.convert("RGB")
-
-
-def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    if profile:
+def _by_first_reader(file: BinaryIO, short_side: int, use: Callable[[Raster], T]) -> T:
+    """Only the reason for a failure is kept, as the error itself would hold on to the pixels."""
+    file.seek(0)
+    start = file.read(formats.SIGNATURE_BYTES)
+    reason = f"not a readable {formats.NAMES} photo" if start else "empty file"
+    for reader in formats.readers(start):
         try:
-            managed = ImageCms.profileToProfile(image, io.BytesIO(profile), _SRGB, outputMode="RGB")
-        except ImageCms.PyCMSError:
-            managed = None  # viewers ignore a broken profile too
-        image = managed or image
+            file.seek(0)
+            return use(reader(file, short_side))
+        except UnreadablePhotoError as error:
+            reason = str(error)
+        except Exception as error:  # the codecs raise whatever the damage happens to trip
+            reason = f"damaged or cut short: {' '.join(str(error).split())[:200]}"
+    raise UnreadablePhotoError(reason)
+
+
+def _as_seen(raster: Raster, short_side: int) -> Pixels:
+    rows = raster.decode()
+    width, height = raster.extent or rows.size
+    size = kept_size((round(width), round(height)), short_side)
+    gap = 3 if size[0] * size[1] <= _SMALL_PIXELS else 1
+    across, down = (max(int(a / b / gap), 1) for a, b in zip((width, height), size, strict=True))
+    box = (0, 0, width / across, height / down)
+    small = _reduced(rows, (across, down)).resize(size, Image.Resampling.BICUBIC, box)
+    picture = _in_srgb(small, raster)
+    turn = _UPRIGHT.get(raster.orientation())
+    return np.asarray(picture if turn is None else picture.transpose(turn))
+
+
+def _reduced(rows: Rows, factors: Size) -> Image.Image:
+    """The means of blocks of pixels, taken a strip at a time."""
+    (width, height), (across, down) = rows.size, factors
+    step = down * max(_STRIP_PIXELS // (width * down), 1)
+    if height <= step:
+        return _opaque(rows.strip(0, height), factors)
+    for top in range(0, height, step):
+        strip = _opaque(rows.strip(top, min(top + step, height)), factors)
+        if top == 0:
+            reduced = Image.new(strip.mode, (-(-width // across), -(-height // down)))
+        reduced.paste(strip, (0, top // down))
+    return reduced
+
+
+def _opaque(strip: Image.Image, factors: Size) -> Image.Image:
+    """Reduced by `factors`, with anything transparent laid over white."""
+    if strip.has_transparency_data:
+        layer = strip.convert("RGBA").reduce(factors)
+        return Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer).convert("RGB")
+    return (strip if strip.mode in ("RGB", "CMYK", "L") else strip.convert("RGB")).reduce(factors)
+
+
+def _in_srgb(image: Image.Image, raster: Raster) -> Image.Image:
+    primaries, transfer = raster.cicp or (0, 0)
+    if transfer in hdr.HDR_TRANSFERS:
+        signal = np.asarray(image.convert("RGB")) / 255
+        return Image.fromarray(hdr.tone_mapped(signal, transfer=transfer, primaries=primaries))
+    if transfer == _LINEAR_LIGHT:
+        return image.convert("RGB").point(lambda light: round(255 * (light / 255) ** (1 / 2.2)))
+    if raster.profile:
+        with suppress(ImageCms.PyCMSError):  # viewers ignore a broken profile too
+            profile = io.BytesIO(raster.profile)
+            image = ImageCms.profileToProfile(image, profile, _SRGB, outputMode="RGB") or image
     return image.convert("RGB")
-
-
-def _orientation(image: Image.Image) -> int:
-    try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # malformed EXIF: viewers show the picture as it is stored
-        return 1

@@ -10,7 +10,7 @@ import numpy as np
 from os2e import progress
 from os2e.arrays import Pixels
 from os2e.data.datasets import check_events, check_losses
-from os2e.data.decoding import UnreadablePhotoError, decode, read_photo
+from os2e.data.decoding import UnreadablePhotoError, decode, open_photo
 from os2e.data.duplicates import SIDE, duplicate_sets, fingerprint
 from os2e.data.listing import Listed, Rejected
 from os2e.data.pack import PIXELS, Catalogue, Pack
@@ -61,11 +61,12 @@ def _decode_all(
 ) -> tuple[list[Listed], list[str], Pixels, list[Rejected]]:
     def attempt(photo: Listed) -> tuple[Pixels, Pixels, str] | Rejected:
         try:
-            content = read_photo(photo.location, photo.etag)
-            pixels = decode(content, short_side)
+            with open_photo(photo.location, photo.etag) as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                pixels = decode(file, short_side)
         except UnreadablePhotoError as error:
             return Rejected(path=photo.path, reason=str(error))
-        return pixels, fingerprint(pixels), hashlib.sha256(content).hexdigest()[:32]
+        return pixels, fingerprint(pixels), digest[:32]
 
     readable, digests, rejected = [], [], []
     # Kept one by one, fingerprints would pin the freed photos around them in the threads' heaps.

@@ -1,12 +1,13 @@
 """Files, on disk or at `s3://bucket/key`."""
 
+import io
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 from urllib.parse import quote, unquote
 
 from os2e.data import s3
@@ -14,6 +15,7 @@ from os2e.data.s3 import S3
 from os2e.errors import UserError
 
 _ESCAPED = "escaped:"
+_IN_MEMORY_BYTES = 2**26
 _CLUTTER = {
     "__macosx", "@eadir", "#recycle", "$recycle.bin", "system volume information",
     "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "lost+found",
@@ -101,6 +103,20 @@ def read(location: str, *, at_most: int, etag: str | None = None) -> bytes:
         with path.open("rb") as file:
             return file.read(min(at_most, path.stat().st_size))
     return s3.read(location, at_most=at_most, etag=etag)
+
+
+@contextmanager
+def opened(source: str | bytes, *, etag: str | None = None) -> Iterator[BinaryIO]:
+    """A location, or a file's content, as a file. Only a small object in S3 is held in memory."""
+    if isinstance(source, str) and in_s3(source):
+        start = s3.read(source, at_most=_IN_MEMORY_BYTES, etag=etag)
+        source = start if len(start) < _IN_MEMORY_BYTES else source
+        del start
+    if isinstance(source, bytes):
+        yield io.BytesIO(source)
+        return
+    with on_disk(source) as path, path.open("rb") as file:
+        yield file
 
 
 @contextmanager

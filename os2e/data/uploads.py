@@ -11,7 +11,7 @@ from os2e import progress
 from os2e.data import s3, storage
 from os2e.data.cells import MAX_TABLE_BYTES
 from os2e.data.collection import Collection, Item
-from os2e.data.decoding import UnreadablePhotoError, read_photo
+from os2e.data.decoding import UnreadablePhotoError, open_photo
 from os2e.data.digests import UNREADABLE, content_digests, path_digests
 from os2e.data.listing import Listed, Listing, Rejected
 from os2e.errors import UserError
@@ -37,7 +37,8 @@ def upload_photos(listing: Listing, name: str, target: str) -> str:
         photo, digest = item
         if digest not in present:
             try:
-                content = read_photo(photo.location)
+                with open_photo(photo.location) as file:
+                    content = file.read()
             except UnreadablePhotoError as error:
                 return Rejected(path=photo.path, reason=str(error))
             digest = hashlib.sha256(content).hexdigest()

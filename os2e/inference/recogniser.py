@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from os2e.arrays import FloatArray, Pixels
-from os2e.data.decoding import UnreadablePhotoError, decode, read_photo
+from os2e.data.decoding import UnreadablePhotoError, decode
 from os2e.inference.ensemble import Ensemble, LoadedStream
 from os2e.inference.predictor import Input, Options, Prediction, Predictor
 from os2e.inference.settings import PAPER_VIEWS
@@ -34,8 +34,7 @@ class Recogniser(Predictor):
             if source is None:
                 return {"path": path, "error": "no photos found here"}, None
             try:
-                content = read_photo(source) if isinstance(source, str) else source
-                return {"path": path}, decode(content, max(sides))
+                return {"path": path}, decode(source, max(sides))
             except UnreadablePhotoError as error:
                 return {"path": path, "error": str(error)}, None
 

@@ -22,8 +22,9 @@ MODEL = "model"
 BUNDLE = "bundle"
 _PACKAGE = Path(__file__).parents[1]
 _REQUIREMENTS = (
-    "mlflow", "numpy", "pandas", "pillow", "pillow-heif", "pydantic", "safetensors", "scipy",
-    "timm", "torch", "torchvision", "huggingface-hub",
+    "huggingface-hub", "imagecodecs", "mlflow", "numpy", "pandas", "pillow", "pillow-heif",
+    "pydantic", "pyvips", "pyvips-binary", "rawpy", "safetensors", "scipy", "tifffile", "timm",
+    "torch", "torchvision",
 )  # fmt: skip
 _FOR_DETECTORS = ("av", "numba", "opencv-python-headless")
 _SIGNATURE = ModelSignature(

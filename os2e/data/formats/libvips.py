@@ -1,0 +1,92 @@
+"""libvips' readers, which decode a strip at a time, and overlook what is wrong with metadata."""
+
+import io
+import logging
+import os
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyvips
+from PIL import Image
+
+from os2e.data.formats.pillow import jpeg_work
+from os2e.data.formats.raster import Raster, Rows, byte_count, check_limits, kept_size, picture_of
+
+logging.getLogger("pyvips").setLevel(logging.ERROR)
+pyvips.cache_set_max(0)  # it knows a file by its name alone, and would hold on to pixels
+
+_END_OF_IMAGE = b"\xff\xd9"
+_TYPES = {
+    "uchar": "u1", "char": "i1", "ushort": "u2", "short": "i2", "uint": "u4", "int": "i4",
+    "float": "f4", "double": "f8",
+}  # fmt: skip
+
+
+def read_jpeg(file: BinaryIO, short_side: int) -> Raster:
+    """Given back its end marker, a JPEG is whole if that draws no warning from the decoder."""
+    header = load("jpeg", file)
+    size, several_scans = (header.width, header.height), header.get("jpeg-multiscan")
+    halved = header.get("jpeg-chroma-subsample").startswith("4:2:0")
+    coefficients = 2 * (header.bands - 1.5 * halved) * header.width * header.height
+    held = 2 * byte_count(file) + coefficients * several_scans
+    check_limits(size, held, "a progressive JPEG" if several_scans else "a JPEG")
+
+    content = file.read().rstrip(b"\0")
+    unfinished = not content.endswith(_END_OF_IMAGE)
+    file = io.BytesIO(content + _END_OF_IMAGE)
+    del content
+    shrink = next(k for k in (8, 4, 2, 1) if k <= _spare_factor(size, short_side))
+    image = load("jpeg", file, shrink=shrink, fail_on="warning" if unfinished else "truncated")
+    return replace(raster_of(image), work=jpeg_work(shrink, several_scans))
+
+
+def read_png(file: BinaryIO, short_side: int) -> Raster:
+    image = load("png", file)
+    whole = image.width * image.height * image.bands * np.dtype(_TYPES[image.format]).itemsize
+    held = whole if image.get_typeof("interlaced") else 0
+    check_limits((image.width, image.height), held, "an interlaced PNG")
+    return raster_of(image)
+
+
+def read_webp(file: BinaryIO, short_side: int) -> Raster:
+    header = load("webp", file)
+    size = header.width, header.height
+    check_limits(size, 5.5 * header.width * header.height + byte_count(file), "a WebP")
+    scale = min(1, 3 / _spare_factor(size, short_side))
+    return replace(raster_of(load("webp", file, scale=scale)), work=1 / scale**2)
+
+
+def load(kind: str, file: BinaryIO, **options: Any) -> Any:
+    """By the format's own loader: left to choose, libvips would also run its SVG renderer."""
+    options = {"access": "sequential", "fail_on": "truncated", **options}
+    if isinstance(file, io.BytesIO):
+        return pyvips.Operation.call(f"{kind}load_buffer", file.getvalue(), **options)
+    return pyvips.Operation.call(f"{kind}load", os.fsencode(file.name), **options)
+
+
+def raster_of(image: Any) -> Raster:
+    """Decodes on the calling thread, and so at that thread's priority."""
+    profile = image.get("icc-profile-data") if image.get_typeof("icc-profile-data") else None
+    orientation = image.get("orientation") if image.get_typeof("orientation") else 1
+    if image.interpretation in ("lab", "labq", "labs"):
+        image, profile = image.colourspace("srgb"), None
+    region = pyvips.Region.new(image)
+
+    def strip(top: int, bottom: int) -> Image.Image:
+        content = region.fetch(0, top, image.width, bottom - top)
+        samples = np.frombuffer(content, _TYPES[image.format]).reshape(
+            bottom - top, -1, image.bands
+        )
+        picture = picture_of(samples)
+        if image.interpretation == "cmyk":
+            return Image.frombytes("CMYK", picture.size, picture.tobytes())
+        return picture
+
+    size = image.width, image.height
+    return Raster(size, lambda: Rows(size, strip), profile=profile, orientation=lambda: orientation)
+
+
+def _spare_factor(size: tuple[int, int], short_side: int) -> float:
+    """How many times larger than it needs to be a picture is."""
+    return min(side / kept for side, kept in zip(size, kept_size(size, short_side), strict=True))

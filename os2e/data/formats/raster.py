@@ -1,0 +1,105 @@
+"""A photo that is yet to be decoded, and the limits that its header must pass."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+MAX_PIXELS, MAX_SIDE = 500_000_000, 100_000
+MAX_DECODER_BYTES = 420_000_000
+"""What a decoder may hold. The strips and the shrunken copy fit in the rest of 0.5 GB."""
+MAX_ASPECT = 8
+"""A longer panorama is squeezed to this many times its short side."""
+TOO_MANY_PIXELS = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
+
+Size = tuple[int, int]
+
+
+class UnreadablePhotoError(ValueError):
+    """The message is the reason, without the file's name."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A picture's pixels as they are stored, to be taken once, from the top down."""
+
+    size: Size
+    strip: Callable[[int, int], Image.Image]
+    """Gives the rows from the first that is named up to the second."""
+
+
+@dataclass(frozen=True)
+class Raster:
+    """What a photo's header says, and the way to its pixels."""
+
+    size: Size
+    decode: Callable[[], Rows]
+    extent: tuple[float, float] | None = None
+    """The width and height that the photo covers, if its last column and row are partly padding."""
+    profile: bytes | None = None
+    cicp: tuple[int, int] | None = None
+    """The colour primaries and the transfer function, as ITU-T H.273 numbers them."""
+    orientation: Callable[[], int] = lambda: 1
+    """As EXIF numbers it. A PNG may tell only after its pixels."""
+    work: float = 1.0
+    """The time that a pixel takes, as a multiple of the usual."""
+
+
+Reader = Callable[[BinaryIO, int], Raster]
+"""Takes a file and the short side that is wanted, which it may scale down towards."""
+
+
+def check_limits(size: Size, decoder_bytes: float, kind: str) -> None:
+    """Refuse a picture from its header. `kind` says what it is, such as "an interlaced PNG"."""
+    shape = "{}×{}".format(*size)
+    if size[0] * size[1] > MAX_PIXELS:
+        raise UnreadablePhotoError(f"{shape} is {TOO_MANY_PIXELS}")
+    if max(size) > MAX_SIDE:
+        raise UnreadablePhotoError(f"{shape} is longer than the limit of {MAX_SIDE:,} pixels")
+    if decoder_bytes > MAX_DECODER_BYTES:
+        raise UnreadablePhotoError(
+            f"{kind}: at {shape} it may pass the limit of 0.5 GB to decode; save it smaller, or "
+            "as a JPEG or PNG that is not progressive or interlaced"
+        )
+
+
+def kept_size(size: Size, short_side: int) -> Size:
+    """`size` shrunk (never enlarged) to `short_side`, and to `MAX_ASPECT`."""
+    short = min(*size, short_side)
+    width, height = (min(round(side * short / min(size)), MAX_ASPECT * short) for side in size)
+    return width, height
+
+
+def byte_count(file: BinaryIO) -> int:
+    """The file's length. It is left at its start."""
+    length = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    return length
+
+
+def of_array(size: Size, decode: Callable[[], NDArray[Any]], white: float | None = None) -> Raster:
+    """For a decoder that gives the whole picture at once, as `picture_of` takes it."""
+
+    def rows() -> Rows:
+        samples = decode()
+        height, width = samples.shape[:2]
+        return Rows((width, height), lambda top, bottom: picture_of(samples[top:bottom], white))
+
+    return Raster(size, rows)
+
+
+def picture_of(samples: NDArray[Any], white: float | None = None) -> Image.Image:
+    """Grey or RGB (height, width[, bands]), perhaps with alpha, in 8 bits.
+
+    `white` is by default the greatest value of an integer type, and 1 for floats.
+    """
+    if samples.dtype != np.uint8 or white not in (None, 255):
+        white = white or (1 if samples.dtype.kind in "fb" else np.iinfo(samples.dtype).max)
+        scaled = np.nan_to_num(np.multiply(samples, 255 / white, dtype=np.float32), copy=False)
+        samples = scaled.clip(0, 255, out=scaled).round(out=scaled).astype(np.uint8)
+    bands = np.atleast_3d(samples)
+    return Image.fromarray(bands[..., 0] if bands.shape[2] == 1 else bands[..., :4])
