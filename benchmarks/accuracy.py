@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from os2e.evaluation import metrics
 from os2e.evaluation.comparison import TEST_SCORES, Answers
+from os2e.evaluation.intervals import Estimate, accuracy_estimates, interval, paired_interval
 from os2e.tracking.runs import run_artifact
 from os2e.tracking.store import connect
 
@@ -22,24 +22,22 @@ from probes import CLIP, NETWORKS, TEXT_TOWERS, fit_probe, zero_shot
 
 
 class Table:
-    """Prints rows as they come. Intervals are by a bootstrap over each event's test photos."""
+    """Prints rows as they come, with the 95% intervals that os2e reports."""
 
     def __init__(self, labels: np.ndarray) -> None:
-        self._labels, self._counts = labels, metrics.resamples(labels)
-        self._drawn: dict[str, np.ndarray] = {}
-        self._accuracies: dict[str, float] = {}
+        self._labels = labels
+        self._rows: dict[str, list[Estimate]] = {}
 
     def add(self, name: str, *scores: np.ndarray, note: str = "") -> None:
         """The mean of several runs, if several are given."""
-        each = [metrics.mean_accuracy(one, self._labels) for one in scores]
-        drawn = [metrics.resampled_accuracy(one, self._labels, self._counts) for one in scores]
-        self._accuracies[name], self._drawn[name] = np.mean(each), np.mean(drawn, axis=0)
-        low, high = metrics.middle_95(100 * self._drawn[name])
-        print(f"{name:28} {100 * np.mean(each):.1f} ({low:.1f} to {high:.1f})  {note}", flush=True)
+        right = np.mean([one.argmax(axis=1) == self._labels for one in scores], axis=0)
+        row = self._rows[name] = accuracy_estimates(right, self._labels)
+        accuracy, low, high = (100 * value for value in (row[0].value, *interval(row)))
+        print(f"{name:28} {accuracy:.1f} ({low:.1f} to {high:.1f})  {note}", flush=True)
 
     def compare(self, name: str, peer: str) -> None:
-        low, high = metrics.middle_95(100 * (self._drawn[name] - self._drawn[peer]))
-        ours, theirs = self._accuracies[name], self._accuracies[peer]
+        low, high = (100 * end for end in paired_interval(self._rows[peer], self._rows[name]))
+        ours, theirs = self._rows[name][0].value, self._rows[peer][0].value
         fewer = f"{(ours - theirs) / (1 - theirs):.0%} fewer errors" if theirs < 1 else ""
         print(
             f"{name} less {peer}: {100 * (ours - theirs):+.1f} ({low:+.1f} to {high:+.1f}) {fewer}"

@@ -23,6 +23,7 @@ from os2e.data.ingest import ingest
 from os2e.data.pack import Pack
 from os2e.data.settings import PhotoSettings, SplitSettings
 from os2e.evaluation import metrics
+from os2e.evaluation.intervals import intervals
 from os2e.inference.weighing import guarded_fusion
 from os2e.parallel import ahead
 
@@ -69,7 +70,7 @@ def fusion_and_metrics(root: Path) -> None:
 
     held, test = (pack.labels()[pack.rows(split)] for split in ("val", "test"))
     probabilities = guarded_fusion(scores(held), held, 10).probabilities(scores(test))
-    metrics.intervals(probabilities, metrics.Truth(test))
+    intervals(probabilities, metrics.Truth(test))
 
 
 STEPS = {

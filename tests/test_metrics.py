@@ -34,27 +34,15 @@ def test_the_background_stays_out_of_map():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_metrics_and_their_resamples_equal_scikit_learns_with_ties(seed):
+def test_metrics_equal_scikit_learns_with_ties(seed):
     rng = np.random.default_rng(seed)
     scores, labels = rng.random((60, 4)).round(1), rng.permutation(np.arange(60) % 7 % 4)
-    counts = metrics.resamples(labels)[:3]
-    precisions = metrics.average_precision(scores[:, 1], labels == 1, counts)
-    accuracies = metrics.resampled_accuracy(scores, labels, counts)
-    for count, precision, accuracy in zip(counts, precisions, accuracies, strict=True):
-        rows = np.repeat(np.arange(60), count)
-        assert precision == pytest.approx(
-            average_precision_score(labels[rows] == 1, scores[rows, 1])
-        )
-        assert accuracy == pytest.approx(
-            balanced_accuracy_score(labels[rows], scores[rows].argmax(1))
-        )
-
-
-def test_the_bootstrap_interval_has_the_binomial_width():
-    labels = np.arange(400) % 2
-    scores = np.eye(2)[np.where(np.arange(400) < 320, labels, 1 - labels)]
-    low, high = metrics.intervals(scores, Truth(labels))["mean_accuracy"]
-    assert (low, high) == pytest.approx((0.8 - 0.039, 0.8 + 0.039), abs=0.006)
+    assert metrics.average_precision(scores[:, 1], labels == 1) == pytest.approx(
+        average_precision_score(labels == 1, scores[:, 1])
+    )
+    assert metrics.mean_accuracy(scores, labels) == pytest.approx(
+        balanced_accuracy_score(labels, scores.argmax(axis=1))
+    )
 
 
 def test_two_streams_responses_together_tell_what_neither_can_alone():

@@ -3,14 +3,12 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 
 import os2e
 from os2e.cli.compare import compared
 from os2e.components.jobs import stage_runs_of
 from os2e.errors import UserError
-from os2e.evaluation.comparison import Answers, difference
 from os2e.pipeline.photos import STAGES
 from os2e.settings.layers import swept
 from os2e.tracking.models import register
@@ -107,23 +105,6 @@ def test_a_sweep_redoes_its_stage_once_and_shares_the_rest(trained):
     found = json.loads(command("compare", *(run["run_id"] for run in runs), "--json").stdout)
     assert found["settings"] == {"streams.objects.alpha": ["0.7", "0.8"]}
     assert found["differences"][0]["same_test_set"]
-
-
-def test_the_paired_interval_follows_the_photos_on_which_two_runs_disagree():
-    labels = np.arange(400) % 2
-    right = np.random.default_rng(0).random(400) < 0.5
-    better = right.copy()
-    better[np.flatnonzero(~right)[:20]] = True
-
-    def answers(is_right, order):
-        scores = np.eye(2)[np.where(is_right, labels, 1 - labels)]
-        return Answers(np.arange(400).astype(str)[order], scores[order], labels[order], labels[:0])
-
-    forward, backward = np.arange(400), np.arange(400)[::-1]
-    change = difference(answers(right, forward), answers(better, backward)).changes["mean_accuracy"]
-    margin = 1.96 * np.sqrt(0.05 * 0.95 / 400)  # unpaired, it would be three times as wide
-    assert change.value == pytest.approx(0.05)
-    assert change.interval == pytest.approx((0.05 - margin, 0.05 + margin), abs=0.004)
 
 
 def test_prune_frees_only_what_no_kept_run_or_registered_model_needs(photos, small, own_home):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from os2e.arrays import FloatArray, IntArray
 from os2e.evaluation import metrics
+from os2e.evaluation.intervals import estimates, paired_interval
 from os2e.evaluation.summary import Interval
 from os2e.records import Record
 
@@ -59,7 +60,7 @@ class Answers(StoredScores):
 class Change(Record):
     value: float
     interval: Interval
-    """95%, by a bootstrap that draws the same photos for both runs."""
+    """95%, paired: it follows the items on which the two runs differ."""
 
 
 class Difference(Record):
@@ -77,12 +78,11 @@ def difference(first: Answers, second: Answers) -> Difference:
     changes = {}
     if shared:
         before, after = first.on([ours[p] for p in shared]), second.on([theirs[p] for p in shared])
-        counts = metrics.resamples(before[1].labels)
         old, new = (truth.figures(scores).model_dump() for scores, truth in (before, after))
-        olds, news = (metrics.resampled(*answers, counts) for answers in (before, after))
+        olds, news = estimates(*before), estimates(*after)
         changes = {
             name: Change(
-                value=new[name] - old[name], interval=metrics.middle_95(news[name] - olds[name])
+                value=new[name] - old[name], interval=paired_interval(olds[name], news[name])
             )
             for name in olds
         }

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from os2e.arrays import BoolArray, FloatArray, IntArray
-from os2e.evaluation.summary import Figures, Interval
-
-_RESAMPLES = 1000
+from os2e.evaluation.summary import Figures
 
 
 class Truth(NamedTuple):
@@ -53,32 +51,21 @@ def top_k_accuracy(scores: FloatArray, labels: IntArray, k: int) -> float:
     return float((best == labels[:, None]).any(axis=1).mean())
 
 
-def precision_recall(
-    scores: FloatArray, positive: BoolArray, counts: IntArray | None = None
-) -> tuple[FloatArray, FloatArray]:
+def precision_recall(scores: FloatArray, positive: BoolArray) -> tuple[FloatArray, FloatArray]:
     """Precision and recall at each distinct score of a positive photo, from the highest down.
 
-    `scores` and `positive` are (photos,). `counts` (..., photos) says how often each photo occurs
-    in each resample, and gives the results its leading axes.
+    `scores` and `positive` are (photos,).
     """
-    counts = np.ones(len(scores), dtype=np.int64) if counts is None else counts
     order = np.argsort(-scores, kind="stable")
-    ends = np.unique(np.searchsorted(-scores[order], -scores[positive], side="right"))
-    starts, order = np.r_[0, ends[:-1]], order[: ends[-1]]
-    ranked = counts[..., order]
-    taken = np.add.reduceat(ranked, starts, axis=-1, dtype=np.int64).cumsum(axis=-1)
-    hits = np.add.reduceat(ranked * positive[order], starts, axis=-1, dtype=np.int64).cumsum(
-        axis=-1
-    )
-    return hits / np.maximum(taken, 1), hits / hits[..., -1:]
+    taken = np.unique(np.searchsorted(-scores[order], -scores[positive], side="right"))
+    hits = positive[order].cumsum()[taken - 1]
+    return hits / taken, hits / hits[-1]
 
 
-def average_precision(
-    scores: FloatArray, positive: BoolArray, counts: IntArray | None = None
-) -> FloatArray:
-    """Not interpolated, like scikit-learn's. One value for each resample."""
-    precision, recall = precision_recall(scores, positive, counts)
-    return np.asarray((precision * np.diff(recall, prepend=0)).sum(axis=-1))
+def average_precision(scores: FloatArray, positive: BoolArray) -> float:
+    """Not interpolated, like scikit-learn's."""
+    precision, recall = precision_recall(scores, positive)
+    return float((precision * np.diff(recall, prepend=0)).sum())
 
 
 def chalearn_average_precision(scores: FloatArray, positive: BoolArray) -> float:
@@ -99,49 +86,3 @@ def calibration_error(probabilities: FloatArray, labels: IntArray, bins: int = 1
     gaps = confidence - (probabilities.argmax(axis=1) == labels)
     binned = np.bincount(np.minimum(confidence * bins, bins - 1).astype(int), weights=gaps)
     return float(np.abs(binned).sum() / len(labels))
-
-
-def resamples(labels: IntArray, seed: int = 0) -> IntArray:
-    """Bootstrap counts that keep each event's size: (resamples, photos)."""
-    rng = np.random.default_rng(seed)
-    counts = np.zeros((_RESAMPLES, len(labels)), dtype=np.uint8)
-    for event in np.unique(labels):
-        size = int((labels == event).sum())
-        counts[:, labels == event] = rng.multinomial(size, np.full(size, 1 / size), _RESAMPLES)
-    return counts
-
-
-def resampled_accuracy(scores: FloatArray, labels: IntArray, counts: IntArray) -> FloatArray:
-    """`mean_accuracy` in each resample: (resamples,)."""
-    right = scores.argmax(axis=1) == labels
-    events = np.unique(labels)
-    each = [counts[:, right & (labels == e)].sum(axis=1) / (labels == e).sum() for e in events]
-    return np.asarray(np.mean(each, axis=0))
-
-
-def resampled(scores: FloatArray, truth: Truth, counts: IntArray) -> dict[str, FloatArray]:
-    """The mean accuracy and the mAP in each resample."""
-    precisions = [
-        average_precision(scores[:, e], truth.labels == e, counts) for e in truth.ranked_events
-    ]
-    return {
-        "mean_accuracy": resampled_accuracy(scores, truth.labels, counts),
-        "map": centred_map(precisions, mean_average_precision(scores, truth)),
-    }
-
-
-def centred_map(precisions: Sequence[FloatArray], actual: float) -> FloatArray:
-    """From each event's resampled APs. Repeats flatter AP, so they are centred on the mAP."""
-    maps = np.mean(precisions, axis=0)
-    return np.asarray((maps - maps.mean() + actual).clip(0, 1))
-
-
-def intervals(scores: FloatArray, truth: Truth) -> dict[str, Interval]:
-    """95% bootstrap intervals of the mean accuracy and the mAP."""
-    each = resampled(scores, truth, resamples(truth.labels))
-    return {name: middle_95(values) for name, values in each.items()}
-
-
-def middle_95(values: FloatArray) -> Interval:
-    low, high = np.quantile(values, [0.025, 0.975])
-    return float(low), float(high)

@@ -10,6 +10,7 @@ from os2e.data.listing import Rejected
 from os2e.evaluation import metrics, tables
 from os2e.evaluation.comparison import TEST_SCORES
 from os2e.evaluation.evidence import Evidence
+from os2e.evaluation.intervals import intervals
 from os2e.evaluation.summary import Summary
 from os2e.inference.members import kind_of, stream_of
 from os2e.inference.settings import FusionSettings
@@ -35,7 +36,7 @@ def evaluate(evidence: Evidence, fusion: FusionSettings) -> Results:
     weights, rejected = evidence.manifest.fusion.weights, _rejected(evidence)
     summary = Summary(
         metrics={**_headline(evidence), "rejected_photos": len(rejected)},
-        intervals=metrics.intervals(evidence.probabilities, evidence.truth),
+        intervals=intervals(evidence.probabilities, evidence.truth),
         members={
             member: evidence.truth.figures(scores.mean(axis=1))
             for member, scores in evidence.test_scores.items()
@@ -129,9 +130,7 @@ def _by_event(evidence: Evidence) -> Iterator[EventResult]:
             int(photos),
             float(right / photos) if photos else None,
             float(right / answers) if answers else None,
-            float(metrics.average_precision(scores[:, event], positive))
-            if event in ranked
-            else None,
+            metrics.average_precision(scores[:, event], positive) if event in ranked else None,
             events[wrong.argmax()] if wrong.any() else None,
         )
 

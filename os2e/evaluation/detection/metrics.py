@@ -39,7 +39,7 @@ def measures(scores: FloatArray, positive: BoolArray, threshold: float) -> Measu
     pfa, pmiss = det_curve(scores, positive)
     detected = scores > threshold
     return Measures(
-        ap=float(average_precision(scores, positive)),
+        ap=average_precision(scores, positive),
         ndc=float(ndc(detected[~positive].mean(), 1 - detected[positive].mean())),
         min_ndc=float(ndc(pfa, pmiss)[1:].min()),  # NIST leaves out rejecting everything
         pmiss=float(np.interp(0, _OPERATING_RATIO * pfa - pmiss, pmiss)),

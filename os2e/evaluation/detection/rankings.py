@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from os2e.arrays import BoolArray, FloatArray, IntArray
 from os2e.data.collection import POSITIVE, UNSURE
-from os2e.evaluation import metrics
+from os2e.evaluation import intervals
 from os2e.evaluation.comparison import Change, Difference, Key, StoredScores, rows_by_key
 from os2e.evaluation.detection.metrics import Measures, measures
 
@@ -41,18 +41,11 @@ class Rankings(StoredScores):
     def mean(self) -> Measures:
         return Measures(*np.mean(list(self.measures().values()), axis=0).tolist())
 
-    def resamples(self) -> IntArray:
-        """Bootstrap counts that keep each event's numbers of positives and negatives."""
-        kinds = np.where(self.roles == POSITIVE, 1, np.minimum(self.roles, 0))
-        return metrics.resamples(np.unique(kinds, axis=0, return_inverse=True)[1])
-
-    def resampled_map(self, counts: IntArray) -> FloatArray:
-        """(resamples,)"""
-        each = [
-            metrics.average_precision(*self.trials(e), counts[:, self.roles[:, e] != UNSURE])
-            for e in self.judged_events
-        ]
-        return metrics.centred_map(each, self.mean().ap)
+    def map_estimates(self) -> list[intervals.Estimate]:
+        events = self.judged_events
+        positive, judged = (self.roles == POSITIVE)[:, events], (self.roles != UNSURE)[:, events]
+        scores = [self.scores[:, event] for event in events]
+        return intervals.map_estimates(scores, positive, judged & ~positive)
 
     def _of(self, events: list[str], keys: list[Key]) -> "Rankings":
         rows, columns = self._rows(events), [self.events.tolist().index(e) for e in events]
@@ -73,10 +66,10 @@ def difference(first: Rankings, second: Rankings) -> Difference:
     shared = [key for key in ours if key in theirs]
     changes = {}
     if shared and events and (before := first._of(events, shared)).judged_events:
-        after, counts = second._of(events, shared), before.resamples()
-        spread = after.resampled_map(counts) - before.resampled_map(counts)
+        after = second._of(events, shared)
         changes["map"] = Change(
-            value=after.mean().ap - before.mean().ap, interval=metrics.middle_95(spread)
+            value=after.mean().ap - before.mean().ap,
+            interval=intervals.paired_interval(before.map_estimates(), after.map_estimates()),
         )
     same = len(ours) == len(theirs) == len(shared) and np.array_equal(first.events, second.events)
     return Difference(same_test_set=same, shared_photos=len(shared), changes=changes)

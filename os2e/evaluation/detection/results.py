@@ -13,7 +13,7 @@ from os2e.evaluation.comparison import TEST_SCORES
 from os2e.evaluation.detection import nist
 from os2e.evaluation.detection.evidence import Evidence
 from os2e.evaluation.detection.metrics import Measures
-from os2e.evaluation.metrics import middle_95
+from os2e.evaluation.intervals import interval
 from os2e.evaluation.summary import DetectedEvent, DetectionSummary
 from os2e.relevance.baselines import MAX_ITEMS
 from os2e.spreadsheets import save_csv
@@ -50,7 +50,7 @@ def evaluate(evidence: Evidence) -> Results:
             "leaked_items": leaked,
             "rejected_items": len(rejected),
         },
-        intervals={"map": middle_95(judged.resampled_map(judged.resamples()))},
+        intervals={"map": interval(judged.map_estimates())},
         judged_on="held-out" if judged is evidence.held_out else "test",
         events=dict(zip(evidence.events, _by_event(evidence), strict=True)),
         methods={
