@@ -49,7 +49,8 @@ def open_clip(source: str | bytes) -> Iterator[Clip]:
             if not start or decoding.starts_like_a_photo(start):
                 yield _Still(file.read(decoding.MAX_BYTES))
             else:
-                yield _Video(stack.enter_context(closing(Demuxer(file))))
+                demuxer = stack.enter_context(closing(Demuxer(file)))
+                yield _Video(stack.enter_context(closing(Decoder(demuxer))))
     except decoding.UnreadablePhotoError as error:
         raise UnreadableClipError(str(error)) from error
     except av.FFmpegError as error:
@@ -70,9 +71,8 @@ class _Still:
 
 
 class _Video:
-    def __init__(self, demuxer: Demuxer) -> None:
-        self._decoder = Decoder(demuxer)
-        self.seconds = self._decoder.seconds
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder, self.seconds = decoder, decoder.seconds
 
     def frames(self, times: Iterable[float], short_side: int) -> Iterator[Frame]:
         display, last = Display(self._decoder.pixel_aspect, short_side), None

@@ -3,21 +3,21 @@
 import math
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import av
+from av.codec.context import Flags
 from av.video.frame import PictureType
 
 from os2e.video import limits
+from os2e.video.damage import Losses
 from os2e.video.demuxer import Demuxer
 from os2e.video.errors import UnreadableClipError
 
 _SEEK_BEYOND_SECONDS, _TOLERANCE_SECONDS = 5, 1e-3
 _SAMPLES, _PACKETS_A_SAMPLE = 8, 300
-_NOT_CODED_BYTES = 8
-"""A packet no larger may say no more than that the picture stays."""
 
 
 class Decoded(NamedTuple):
@@ -29,9 +29,10 @@ class Decoder:
     """A clip starts at the first frame that can be decoded. Bad packets are passed over."""
 
     def __init__(self, demuxer: Demuxer) -> None:
-        self._demuxer, self._losses, self._damage_checked = demuxer, _Losses(), False
+        self._demuxer, self._losses, self._damage_checked = demuxer, Losses(), False
         limits.check_size(demuxer.stream.codec_context)
         demuxer.scan()
+        self._check_lead_in()
         decoded = self._from_start()
         first = next(decoded)
         stream = demuxer.stream
@@ -45,6 +46,9 @@ class Decoder:
             raise UnreadableClipError(
                 f"longer than the limit of {limits.MAX_SECONDS // 3600} hours"
             )
+
+    def close(self) -> None:
+        self._unread = None  # a cycle would keep the frames alive
 
     def frames(self, times: Iterable[float]) -> Iterator[tuple[float, Any]]:
         """For each of the rising `times`, when the frame on screen first appears, and the frame."""
@@ -62,8 +66,8 @@ class Decoder:
                 shown, upcoming = upcoming, None
                 upcoming = next(decoded, None)
             if self._losses.share > 0.25 and not self._damage_checked:
-                self._check_damage()
-                decoded = None
+                self._check_damage(self._demuxer.key_frames)
+                self._damage_checked, decoded = True, None
             yield self._at(shown), shown.frame
 
     def _at(self, decoded: Decoded) -> float:
@@ -96,12 +100,10 @@ class Decoder:
         while place > 0:
             key_frame = self._demuxer.key_frames[place]
             decoded = self._decoded(self._demuxer.packets_from(key_frame))
-            first = next(decoded, None)
-            is_sound = first and not (
-                first.frame.is_corrupt or self._lacks_reference(first, key_frame)
-            )
-            if first and is_sound and self._at(first) <= time:
-                return _after([first], decoded)
+            if (first := next(decoded, None)) and self._at(first) <= time:
+                is_bad = first.frame.is_corrupt or self._lacks_reference(first, key_frame)
+                if not is_bad:
+                    return _after([first], decoded)
             place, step = place - step, 2 * step
         return self._from_start()
 
@@ -109,16 +111,23 @@ class Decoder:
         """Older decoders predict from grey if the key frame is bad. H.264's waits to recover."""
         waits = self._demuxer.stream.codec_context.name == "h264"
         is_intra = first.frame.key_frame or first.frame.pict_type == PictureType.I
-        return first.pts > key_frame and not (waits or is_intra)
+        return first.pts > max(key_frame, self._demuxer.start) and not (waits or is_intra)
 
-    def _decoded(self, packets: Iterable[Any]) -> Iterator[Decoded]:
-        """In the order in which they are shown."""
+    def _flushed_codec(self) -> Any:
         codec = self._demuxer.stream.codec_context
         if not codec.is_open:
             codec.options = limits.decoder_options(codec)
             if codec.name == "h264":  # a stream need not say, and the decoder learns by a loss
                 codec.reorder_depth = max(codec.reorder_depth, self._demuxer.reorder_depth)
+            if codec.name == "hevc":  # or one bad packet looks like the loss of all that follow
+                codec.flags |= Flags.output_corrupt
         codec.flush_buffers()
+        return codec
+
+    def _decoded(self, packets: Iterable[Any]) -> Iterator[Decoded]:
+        """In the order in which they are shown."""
+        codec = self._flushed_codec()
+        is_hevc = codec.name == "hevc"
         memory = limits.FrameMemory(codec)
         self._losses.restart()
         # Where timestamps are in decoding order, frames take them in the order they come out.
@@ -126,7 +135,7 @@ class Decoder:
         due = 0
         for packet in chain(packets, [None]):
             try:
-                frames = codec.decode(packet)
+                frames = _decode(codec, packet)
             except av.FFmpegError:
                 self._losses.count(packet, None)
                 memory.check([])
@@ -140,51 +149,39 @@ class Decoder:
                 pts = waiting.popleft() if reordered and waiting else frames[0].pts
                 pts = due if pts is None else pts
                 due = pts + frames[0].duration
-                yield Decoded(pts, frames.pop(0))
+                if is_hevc and frames[0].is_corrupt:  # predicted from grey: a still is better
+                    del frames[0]
+                else:
+                    yield Decoded(pts, frames.pop(0))
             while len(waiting) > codec.reorder_depth:  # a packet gave no frame
                 waiting.popleft()
 
-    def _check_damage(self) -> None:
+    def _check_lead_in(self) -> None:
+        """A bad H.264 or HEVC packet loses its key flag, so damage can pass for a late start."""
+        demuxer, codec = self._demuxer, self._demuxer.stream.codec_context
+        # Given their parameter sets, these decoders pass over sound packets without an error.
+        can_tell = codec.name in ("h264", "hevc") and codec.extradata
+        if can_tell and demuxer.packets_before_key_frames > demuxer.packet_count / 2:
+            self._check_damage([demuxer.first_packet])
+
+    def _check_damage(self, starts: Sequence[int]) -> None:
         """Refuse if most frames are lost: of a short clip, or of even samples of a long one."""
-        demuxer, self._losses, self._damage_checked = self._demuxer, _Losses(), True
-        starts, length = demuxer.key_frames[:1], _SAMPLES * _PACKETS_A_SAMPLE
-        if demuxer.packet_count > length:
-            starts = demuxer.key_frames[:: math.ceil(len(demuxer.key_frames) / _SAMPLES)]
-            length //= len(starts)
+        demuxer, self._losses = self._demuxer, Losses()
+        is_short = demuxer.packet_count <= _SAMPLES * _PACKETS_A_SAMPLE
+        starts = starts[:1] if is_short else starts[:: math.ceil(len(starts) / _SAMPLES)]
+        length = _SAMPLES * _PACKETS_A_SAMPLE // len(starts)
         for key_frame in starts:
             deque(self._decoded(islice(demuxer.packets_from(key_frame), length)), maxlen=0)
         if self._losses.share > 0.5:
             raise UnreadableClipError(f"damaged: {self._losses.share:.0%} of it cannot be decoded")
 
 
-class _Losses:
-    """Counts the packets that gave no sound frame. Many a decoder drops them without an error."""
-
-    def __init__(self) -> None:
-        self._packets = self._frames = 0
-        self._warming_up: int | None = 0
-
-    @property
-    def share(self) -> float:
-        """Of all packets. A single one is never held against a clip, however short."""
-        lost = self._packets - self._frames
-        return lost / self._packets if lost > 1 else 0
-
-    def restart(self) -> None:
-        """After a seek, a decoder takes some packets before it gives its first frame."""
-        self._warming_up = 0
-
-    def count(self, packet: Any, frames: list[Any] | None) -> None:
-        """`frames` is None where the decoder failed."""
-        is_shown = packet is not None and not packet.is_discard
-        has_frame = is_shown and (packet.size > _NOT_CODED_BYTES or frames != [])
-        self._packets += has_frame
-        # Each field of an interlaced frame may come in a packet of its own.
-        self._frames += sum(1 + f.interlaced_frame for f in frames or () if not f.is_corrupt)
-        if self._warming_up is not None:
-            if frames:
-                self._packets -= self._warming_up
-            self._warming_up = self._warming_up + has_frame if frames == [] else None
+def _decode(codec: Any, packet: Any) -> list[Any]:
+    try:
+        return list(codec.decode(packet))
+    except BlockingIOError:  # the rest of a bad packet is stuck, and PyAV cannot drain it
+        codec.flush_buffers()
+        return list(codec.decode(packet))
 
 
 def _after(first: list[Decoded], rest: Iterator[Decoded]) -> Iterator[Decoded]:

@@ -12,6 +12,7 @@ from uuid import UUID
 import av
 from av.stream import Disposition
 
+from os2e.video.damage import Holes
 from os2e.video.errors import UnreadableClipError
 
 _INDEXED = ("mov", "matroska", "avi")
@@ -27,7 +28,9 @@ _ONLY = {
 }
 _KNOWN = "MP4, MOV, AVI, MKV, WebM, MTS, MPG, WMV, FLV or photo"
 _MAX_KEY_FRAMES, _MAX_REORDER_DEPTH, _MAX_ERRORS_IN_A_ROW = 2**16, 16, 100
-_MAX_PADDING_BYTES = 2**13
+_JITTER_FRAMES = 3
+_MISPLACED_FRAMES = 15
+"""How far off FFmpeg's timestamps may be in a program stream."""
 _MAX_GAP_SECONDS = 10
 """A longer step of an MPEG clock is a discontinuity, as it is for the ffmpeg program."""
 _ASF_FILE_PROPERTIES = UUID("8cabdca1-a947-11cf-8ee4-00c00c205365").bytes_le
@@ -45,29 +48,34 @@ class Demuxer:
         self._file_bytes, self._counts_frames = file.seek(0, io.SEEK_END), False
         self._open()
         self.time_base = self.stream.time_base
-        self.packet_count = 0
+        self.first_packet = 0
+        """Its timestamp."""
+        self.packet_count = self.packets_before_key_frames = 0
         self.key_frames = array("q")
         """Their rising timestamps; in a very long clip, an even sample of them."""
-        self.end = -float("inf")
-        """Of the last frame."""
+        self.start, self.end = float("inf"), -float("inf")
+        """Of the frames that are to be shown: an edit list may trim some."""
         self.reorder_depth = 0
         """By how many packets a frame may come late. 0 also where timestamps do not tell."""
 
     def close(self) -> None:
+        self._packets: Iterator[Any] = iter(())  # a cycle would keep the decoder's frames alive
         self._container.close()
 
     def scan(self) -> None:
         """Find the key frames and the end, and refuse a file that is cut short."""
-        if self._format == "mpeg" and self.stream.codec_context.name in ("h264", "hevc"):
-            # A program stream need not stamp each frame, and for these FFmpeg cannot fill in.
-            self._counts_frames = any(packet.pts is None for packet in self._packets)
+        if self._format == "mpeg":
+            # A program stream need not stamp each frame, and FFmpeg gives some stamps to the
+            # wrong one. Only the newer codecs can have a variable rate that needs them.
+            is_new = self.stream.codec_context.name in ("h264", "hevc")
+            self._counts_frames = not is_new or any(p.pts is None for p in self._packets)
             self._open()
         first, lag, keys, stride = None, 0, 0, 1
         recent: deque[int] = deque(maxlen=_MAX_REORDER_DEPTH)
         for packet in self._packets:
             self.packet_count += 1
             if packet.pts is None:
-                if first is not None:
+                if first is not None and packet.dts is not None:
                     self.end = max(self.end, packet.dts + lag + packet.duration)
                 continue
             if first is None:
@@ -76,6 +84,7 @@ class Demuxer:
                 self.reorder_depth = max(self.reorder_depth, sum(p > packet.pts for p in recent))
             recent.append(packet.pts)
             if not packet.is_discard:
+                self.start = min(self.start, packet.pts)
                 self.end = max(self.end, packet.pts + (packet.duration or 0))
             if packet.is_keyframe and (not self.key_frames or packet.pts > self.key_frames[-1]):
                 if len(self.key_frames) == _MAX_KEY_FRAMES:
@@ -83,14 +92,16 @@ class Demuxer:
                 if keys % stride == 0:
                     self.key_frames.append(packet.pts)
                 keys += 1
+            self.packets_before_key_frames += not keys
         if first is None or self.end == -float("inf"):
             raise UnreadableClipError("damaged or cut short: it holds no frame")
+        self.first_packet = first
         if not self.key_frames:  # none is marked, but the decoder may know better
-            self.key_frames.append(first)
+            self.key_frames, self.packets_before_key_frames = array("q", [first]), 0
         self._check_whole()
 
     def packets_from(self, key_frame: int) -> Iterator[Any]:
-        """The packets from one of `key_frames` on. Earlier iterators must not be used again."""
+        """From one of `key_frames`, or `first_packet`, on. Earlier iterators become invalid."""
         if self._format in _INDEXED:
             try:
                 self._container.seek(key_frame - self._lag, stream=self.stream)
@@ -114,10 +125,7 @@ class Demuxer:
         self._file.seek(0)
         try:
             self._container = av.open(
-                self._file,
-                "r",
-                container_options=_ONLY,
-                metadata_errors="replace",
+                self._file, "r", container_options=_ONLY, metadata_errors="replace"
             )
         except av.FFmpegError as error:
             raise UnreadableClipError(f"not a readable {_KNOWN}") from error
@@ -132,7 +140,7 @@ class Demuxer:
     def _restart(self) -> None:
         self.position = -float("inf")
         """The latest timestamp that has been read."""
-        self._seconds_of_any_stream, self._holes = 0.0, _Holes()
+        self._seconds_of_any_stream, self._holes = 0.0, Holes()
         self._packets = self._timed(self._demuxed())
 
     def _demuxed(self) -> Iterator[Any]:
@@ -159,30 +167,19 @@ class Demuxer:
                     raise
 
     def _timed(self, packets: Iterator[Any]) -> Iterator[Any]:
-        """With the timestamps mended. One that has no `pts` even so has a `dts` and a duration."""
+        """With the timestamps mended. Some may still have no `pts`."""
         tick = self.stream.time_base
         usual_duration = round(1 / ((self.stream.guessed_rate or 25) * tick))
-        max_gap, offset, due = _MAX_GAP_SECONDS / float(tick), 0, None
+        clock = _MpegClock(round(_MAX_GAP_SECONDS / tick), counts_frames=self._counts_frames)
         for packet in packets:
-            pts, dts = packet.pts, packet.dts
-            if not packet.duration and (pts is None or self._format not in _INDEXED):
+            if not packet.duration and self._format not in _INDEXED:
                 packet.duration = usual_duration
-            if self._counts_frames:
-                pts = packet.dts = due or 0
-            elif dts is None:
-                if pts is None:
-                    packet.dts = due or 0
-            elif self._format in _MPEG:
-                if due is not None and not -3 * packet.duration <= dts + offset - due <= max_gap:
-                    offset = due - dts
-                packet.dts = dts + offset
-            elif self._format in _WITHOUT_PTS or pts is None:
-                pts = dts + self._lag  # FFmpeg's guess at the rest fails for H.264
-            if pts is not None:
-                packet.pts = pts + offset
-                self.position = max(self.position, packet.pts)
-            if packet.dts is not None:
-                due = packet.dts + (packet.duration or 0)
+            if self._format in _MPEG:
+                clock.stamp(packet)
+            elif packet.dts is not None and (packet.pts is None or self._format in _WITHOUT_PTS):
+                packet.pts = packet.dts + self._lag  # FFmpeg's guess ignores H.264's reordering
+            if packet.pts is not None and packet.pts > self.position:
+                self.position = packet.pts
             yield packet
 
     def _check_whole(self) -> None:
@@ -209,31 +206,34 @@ def _main_video(streams: Any) -> Any:
     return films[0] if films and best not in films else best
 
 
-class _Holes:
-    """Damage that a demuxer passes over in silence: bytes without packets, where time jumps too.
+class _MpegClock:
+    """Closes discontinuities, and fills in missing timestamps.
 
-    Either alone is normal: the first in a padded stream, the second at a variable frame rate.
+    With `counts_frames`, each frame follows the one before unless there is a clear gap, and so
+    timestamps are in decoding order.
     """
 
-    def __init__(self) -> None:
-        self._bytes = self._position = self._payload = 0
-        self._due: int | None = None
+    def __init__(self, max_gap: int, *, counts_frames: bool) -> None:
+        self._max_gap, self._counts_frames = max_gap, counts_frames
+        self._jitter_frames = _MISPLACED_FRAMES if counts_frames else _JITTER_FRAMES
+        self._offset: int | None = None
+        self._due = 0
 
-    def count(self, packet: Any, *, is_video: bool) -> None:
-        if is_video and packet.pos is not None and packet.dts is not None:
-            if self._due is not None and packet.dts > self._due + 3 * (packet.duration or 0):
-                self._bytes += self._hole_before(packet.pos)
-            self._position, self._payload, self._due = packet.pos, 0, packet.dts
-        if is_video and self._due is not None:
-            self._due += packet.duration or 0
-        self._payload += packet.size
-
-    def total_bytes(self, file_bytes: int) -> int:
-        return self._bytes + (0 if self._due is None else self._hole_before(file_bytes))
-
-    def _hole_before(self, position: int) -> int:
-        unexplained = position - self._position - self._payload
-        return unexplained if unexplained > self._payload + _MAX_PADDING_BYTES else 0
+    def stamp(self, packet: Any) -> None:
+        pts, dts, now = packet.pts, packet.dts, self._due
+        if dts is None:
+            dts = pts
+        if dts is not None:
+            jitter = self._jitter_frames * packet.duration
+            if self._offset is None or not -jitter <= dts + self._offset - now <= self._max_gap:
+                self._offset = now - dts
+            if not self._counts_frames or dts + self._offset - now > jitter:
+                now = dts + self._offset
+        if self._counts_frames:
+            packet.pts = now
+        elif pts is not None:
+            packet.pts = now + (pts - dts if 0 <= pts - dts <= self._max_gap else 0)
+        packet.dts, self._due = now, now + packet.duration
 
 
 def _asf_seconds(file: BinaryIO) -> float:
