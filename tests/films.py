@@ -11,27 +11,87 @@ CODECS = {
     ".mkv": "libx264",
     ".avi": "mpeg4",
     ".webm": "libvpx",
+    ".mts": "libx264",
+    ".m2ts": "libx264",
+    ".ts": "mpeg2video",
+    ".mpg": "mpeg1video",
+    ".vob": "mpeg2video",
+    ".wmv": "wmv2",
+    ".flv": "flv",
+}
+_QUICK_AND_QUIET = {
+    "libx265": {"preset": "ultrafast", "x265-params": "log-level=none:scenecut=0"},
+    "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8"},
 }
 
 
-def write_film(path, frames, times=None, *, rotation=0, aspect=None, options=None):
-    """`times` are each frame's, in seconds; by default there are 20 a second."""
+def write_film(
+    path,
+    frames,
+    times=None,
+    *,
+    rate=20,
+    codec=None,
+    encoder=None,
+    rotation=0,
+    mirrored=False,
+    aspect=None,
+    options=None,
+    skipped=0,
+):
+    """`frames` are RGB pixels or PyAV's frames, and `times` each one's, in seconds.
+
+    `encoder` holds the encoder's options and `options` the muxer's. The first `skipped` packets
+    are left out.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
+    codec = codec or CODECS[path.suffix]
+    encoder = {"g": "40"} | _QUICK_AND_QUIET.get(codec, {}) | (encoder or {})
     with av.open(str(path), "w", options=options or {}) as container:
-        stream = container.add_stream(CODECS[path.suffix], rate=20, options={"g": "40"})
-        stream.bit_rate, stream.codec_context.time_base = 600_000, Fraction(1, 20)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        stream = container.add_stream(codec, rate=rate, options=encoder)
+        stream.bit_rate, stream.codec_context.time_base = 600_000, Fraction(1, rate)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         if aspect:
             stream.codec_context.sample_aspect_ratio = aspect
-        for place, pixels in enumerate(frames):
+        packets = []
+        for place, frame in enumerate(frames):
+            if isinstance(frame, np.ndarray):
+                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")
+            elif place == 0:
+                stream.pix_fmt = frame.format.name
             if place == 0:
-                stream.height, stream.width = pixels.shape[:2]
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
-            frame.pts = place if times is None else round(20 * times[place])
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+                stream.height, stream.width = frame.height, frame.width
+            frame.pts = place if times is None else round(rate * times[place])
+            packets += stream.encode(frame)
+        container.mux([*packets, *stream.encode()][skipped:])
     return path
+
+
+def zero_packets(path, places):
+    """Overwrites video packets, which the container must store whole. Returns the path."""
+    content = bytearray(path.read_bytes())
+    with av.open(str(path)) as container:
+        packets = [packet for packet in container.demux(video=0) if packet.size]
+    for packet in (packets[place] for place in places):
+        start = content.index(bytes(packet), packet.pos)
+        content[start : start + packet.size] = bytes(packet.size)
+    path.write_bytes(content)
+    return path
+
+
+def counting(count, first=0):
+    """Frames with their number in binary along the top, over a texture that moves."""
+    ground = np.random.default_rng(0).integers(60, 200, (12, 96, 3), dtype=np.uint8)
+    ground = ground.repeat(4, 0).repeat(4, 1)
+    for number in range(first, first + count):
+        pixels = np.roll(ground, 2 * number, axis=1)[:, :80].copy()
+        pixels[:16] = (20 + 215 * (number >> np.arange(10) & 1)).repeat(8)[:, None]
+        yield pixels
+
+
+def number_of(pixels):
+    return int((pixels[4:12, 4::8].mean(axis=(0, 2)) > 128) @ 2 ** np.arange(10))
 
 
 def rolling(seed, step, count=24, still=0):

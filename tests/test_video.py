@@ -1,40 +1,15 @@
 import tracemalloc
-from fractions import Fraction
 
 import numpy as np
 import pytest
 
 from os2e.video import bags, gradients, motion
-from os2e.video.clips import UnreadableClipError, open_clip
+from os2e.video.clips import open_clip
 from os2e.video.describer import Describer
 from os2e.video.settings import BAGS, ClipSettings
 
-from films import CODECS, rolling, write_film
+from films import rolling, write_film
 from samples import picture
-
-
-def greys(count):
-    return (np.full((48, 64, 3), 10 + frame % 230, dtype=np.uint8) for frame in range(count))
-
-
-def seen(path, times, short_side=224):
-    with open_clip(str(path)) as clip:
-        return clip.seconds, [frame.pixels for frame in clip.frames(times, short_side)]
-
-
-@pytest.mark.parametrize("suffix", CODECS)
-def test_each_container_gives_the_frame_on_screen_even_after_a_seek(suffix, tmp_path):
-    seconds, frames = seen(write_film(tmp_path / f"a{suffix}", greys(220)), [0, 0.52, 9, 10, 99])
-    assert seconds == pytest.approx(11, abs=0.06)
-    assert [f.mean() for f in frames] == pytest.approx([10, 20, 190, 210, 229], abs=3)
-
-
-@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".webm"])
-def test_a_variable_frame_rate_is_read_by_time(suffix, tmp_path):
-    shades = (np.full((48, 64, 3), shade, dtype=np.uint8) for shade in (20, 60, 100, 140, 180))
-    path = write_film(tmp_path / f"a{suffix}", shades, [0, 0.05, 0.1, 3, 3.5])
-    found = [frame.mean() for frame in seen(path, [0.06, 1, 2.9, 3.1])[1]]
-    assert found == pytest.approx([60, 100, 100, 140], abs=4)
 
 
 def test_speed_is_measured_in_seconds_not_frames(tmp_path):
@@ -46,35 +21,6 @@ def test_speed_is_measured_in_seconds_not_frames(tmp_path):
     fewer_frames = described("b.mp4", (2, 0), np.arange(12) / 10)
     faster = described("c.mp4", (3, 0), None)
     assert np.abs(usual - fewer_frames).sum() < np.abs(usual - faster).sum() / 2
-
-
-@pytest.mark.parametrize("turns", [1, 2, 3])
-def test_a_phones_rotation_is_applied(turns, tmp_path):
-    upright = np.zeros((64, 48, 3), dtype=np.uint8)
-    upright[:16, :16] = 255
-    path = write_film(tmp_path / "a.mov", [np.rot90(upright, -turns)] * 3, rotation=90 * turns)
-    assert np.abs(seen(path, [0])[1][0] - upright.astype(int)).mean() < 5
-
-
-def test_wide_pixels_are_made_square(tmp_path):
-    path = write_film(tmp_path / "a.mp4", greys(3), aspect=Fraction(3, 2))
-    assert seen(path, [0], 24)[1][0].shape == (24, 48, 3)
-
-
-@pytest.mark.parametrize("suffix", CODECS)
-def test_a_clip_that_is_cut_short_is_refused(suffix, tmp_path):
-    options = {"movflags": "faststart"} if suffix == ".mp4" else None
-    path = write_film(tmp_path / f"a{suffix}", rolling(0, (3, 1), 120), options=options)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    with pytest.raises(UnreadableClipError, match=r"cut short|not a readable"):
-        seen(path, [0])
-
-
-def test_a_playlist_does_not_open_the_files_that_it_names(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_film(tmp_path / "other.mp4", greys(20)).parent)
-    (tmp_path / "a.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
-    with pytest.raises(UnreadableClipError, match="not a readable"):
-        seen(tmp_path / "a.mp4", [0])
 
 
 def test_memory_does_not_grow_with_a_clips_length(tmp_path):
