@@ -43,6 +43,16 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.parametrize("kpca", [False, True])
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "chi2"])
+def test_an_items_score_does_not_depend_on_its_batch(kernel, kpca):
+    X, y, _, _ = planted(0)
+    X = np.abs(np.tile(X, 5))
+    detector = RelevanceDetector(kernel, kpca=kpca).fit(X, y)
+    alone = [detector.decision_function(row[None])[0] for row in X]
+    assert detector.decision_function(X) == pytest.approx(alone, abs=1e-9)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("bound", "softness"), [(1, 0), (0.03, 0), (1, 0.5)])
 def test_the_objective_is_a_general_convex_solvers(seed, bound, softness):

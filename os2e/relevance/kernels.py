@@ -30,7 +30,7 @@ class Kernel(Record):
         """With its width set by these (items, values), and their spread in its space made 1."""
         wide, signed = features.shape[1] >= _WIDE, features.min() < 0
         if settings.kind == "chi2" and signed:
-            raise UserError("Negative values cannot go into the χ² kernel; use rbf or auto")
+            raise UserError("Negative values cannot go into the χ² kernel; set kernel.kind=auto")
         usual: KernelKind = "chi2" if wide and not signed else "rbf"
         kernel = cls(kind=usual if settings.kind == "auto" else settings.kind, normalises=wide)
         rows = np.random.default_rng(0).permutation(len(features))[:_SAMPLE]
@@ -91,7 +91,7 @@ def squared_distances(left: FloatArray, right: FloatArray | None = None) -> Floa
     """Σ (x - y)², shaped like `chi2_distances`."""
     right = left if right is None else right
     if left.shape[1] < _WIDE:  # not normalised, so the products below could cancel to noise
-        return np.asarray(cdist(left, right, "sqeuclidean"), dtype=np.float32)
+        return np.asarray(cdist(left, right, "sqeuclidean"), dtype=left.dtype)
     distances = left @ right.T
     distances *= -2
     distances += np.einsum("ij,ij->i", left, left)[:, None]

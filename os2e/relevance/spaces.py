@@ -26,11 +26,16 @@ class Expansion(NamedTuple):
     offsets: FloatArray
 
     def scores(self, features: FloatArray) -> FloatArray:
-        """(items, values) -> (items, detectors), in memory that does not grow with the items."""
+        """(items, values) -> (items, detectors), in memory that does not grow with the items.
+
+        BLAS rounds a row differently in each batch, so its products are in the weights' float64.
+        """
         scores = np.empty((len(features), len(self.offsets)), dtype=self.weights.dtype)
+        precision = np.float32 if self.kernel.kind == "chi2" else self.weights.dtype
+        basis = self.basis.astype(precision, copy=False)
         for start in range(0, len(features), _CHUNK):
-            rows = self.kernel.prepared(features[start : start + _CHUNK])
-            scores[start : start + _CHUNK] = self.kernel(rows, self.basis) @ self.weights
+            rows = self.kernel.prepared(features[start : start + _CHUNK]).astype(precision)
+            scores[start : start + _CHUNK] = self.kernel(rows, basis) @ self.weights
         scores += self.offsets
         return scores
 
