@@ -1,14 +1,13 @@
 """A dataset's files, split as os2e splits it, for the peers to read."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
 
 from os2e.data.datasets import list_photos, set_test_apart
 from os2e.data.folds import even_sample
-from os2e.data.ingest import ingest
+from os2e.data.ingest import checked_catalogue, decode_all
 from os2e.data.settings import PhotoSettings, SplitSettings
 
 
@@ -40,15 +39,13 @@ def read_dataset(folder: Path) -> Dataset:
     locations, parts = {p.path: p.location for p in listing.photos}, set_test_apart(listing)
     found = {False: [], True: []}
     for name, part in parts.items():
-        with TemporaryDirectory() as scratch:
-            catalogue = ingest(
-                part.photos,
-                Path(scratch),
-                PhotoSettings(),
-                split=SplitSettings() if name == "train" else None,
-                make_test="test" not in parts,
-                keep_pixels=False,
-            ).catalogue
+        catalogue = checked_catalogue(
+            part.photos,
+            decode_all(part.photos, PhotoSettings().short_side_px),
+            PhotoSettings(),
+            SplitSettings() if name == "train" else None,
+            make_test="test" not in parts,
+        )
         for path, event, split in zip(
             catalogue.paths, catalogue.events, catalogue.splits, strict=True
         ):

@@ -33,10 +33,11 @@ class Materials:
     auxiliary: dict[str, Photos]
     weights: dict[str, dict[str, str]]
     """The digests of each stream's source files."""
+    notes: list[str]
 
 
 def find_materials(data: str, settings: Settings, earlier: Earlier | None) -> Materials:
-    parts, unlisted = _event_photos(data, settings, earlier)
+    parts, unlisted, notes = _event_photos(data, settings, earlier)
     check_photos([photo for part in parts.values() for photo in part.listed], settings)
     with_photos = [s for s in settings.streams if "data" in settings.regimes_of(s)]
     return Materials(
@@ -47,12 +48,13 @@ def find_materials(data: str, settings: Settings, earlier: Earlier | None) -> Ma
             stream.name: stream_weights(stream.name, stream.source, earlier)
             for stream in settings.streams
         },
+        notes=notes,
     )
 
 
 def check_photos(photos: list[Listed], settings: Settings) -> None:
     """Refuse now what would otherwise fail after training."""
-    check_events(photos, photos)
+    check_events(photos)
     events = Listing(photos).events
     named = [("descriptions", event) for event in settings.descriptions]
     named += [("background", settings.background)] if settings.background else []
@@ -68,17 +70,18 @@ def check_photos(photos: list[Listed], settings: Settings) -> None:
 
 def _event_photos(
     data: str, settings: Settings, earlier: Earlier | None
-) -> tuple[dict[str, Photos], list[Rejected]]:
+) -> tuple[dict[str, Photos], list[Rejected], list[str]]:
     kept: dict[str, Photos] = {}
     if earlier and earlier.plan.data == data:
         had = {job.name for job in earlier.plan.jobs}
         names = [name for name in ("train", "test") if f"ingest/{name}" in had]
         kept = {name: photos for name in names if (photos := _kept(name, settings, earlier))}
         if len(kept) == len(names):
-            return kept, evaluate.Config(**earlier.plan.job("evaluate").config).unlisted
+            return kept, evaluate.Config(**earlier.plan.job("evaluate").config).unlisted, []
     listing = list_photos(storage.unescaped(data), settings.photos)
-    parts = set_test_apart(listing).items()
-    return {name: kept.get(name) or Photos.of(part) for name, part in parts}, listing.rejected
+    listed = set_test_apart(listing).items()
+    parts = {name: kept.get(name) or Photos.of(part) for name, part in listed}
+    return parts, listing.rejected, listing.notes
 
 
 def _auxiliary_photos(

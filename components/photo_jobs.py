@@ -77,6 +77,7 @@ def plan_jobs(planner: Planner, settings: Settings, materials: Materials) -> Non
         ),
         {**train, "fuse": fused}
         | planned.inputs("source", "responses", "select", "networks", "val"),
+        int8=_tries_int8(settings),
     )
     planner.add(
         "evaluate",
@@ -85,8 +86,13 @@ def plan_jobs(planner: Planner, settings: Settings, materials: Materials) -> Non
         ),
         {**both, "package": bundle, "baselines": svms}
         | planned.inputs("auxiliary", "select", "networks", "val", "test"),
+        int8=_tries_int8(settings),
     )
     planner.add("publish", inputs={"package": bundle})
+
+
+def _tries_int8(settings: Settings) -> bool:
+    return "int8" in settings.package.shortcuts and not settings.inference.exact
 
 
 def _ingest(
@@ -132,11 +138,12 @@ def _plan_stream(
         int8=settings.response_views.grid > 1 and "int8" in settings.package.shortcuts,
         device=settings.device,
     )
-    seen = {}
+    seen, int8 = {}, looking.int8 and _tries_int8(settings)
     for part, pack in packs.items():
         inputs = {"source": network, "photos": pack}
         task, size = f"responses/{name}", len(materials.parts[part].listed)
-        job = planner.add(f"{task}/{part}", looking, inputs, task=task, photos=size)
+        read = inputs | ({"train": packs["train"]} if int8 and part == "test" else {})
+        job = planner.add(f"{task}/{part}", looking, read, task=task, photos=size, int8=int8)
         seen[part] = {**inputs, "responses": job}
     train, test = seen["train"], seen.get("test", seen["train"])
     planned.keep("responses", name, train["responses"])

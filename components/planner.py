@@ -7,6 +7,7 @@ from os2e.components.earlier import Earlier
 from os2e.components.jobs import Job
 from os2e.components.keys import code_digest, digest
 from os2e.data.shards import Shard, shard_count
+from os2e.environment import int8_hardware
 from os2e.records import Record
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
@@ -36,10 +37,12 @@ class Planner:
         task: str | None = None,
         files: Mapping[str, bytes] | None = None,
         photos: int = 0,
+        int8: bool = False,
     ) -> Job:
         """Plan a job. `files` are handed to it outside its key, so `config` must vouch for them.
 
-        A job that works through up to `photos` photos, each by itself, may be sharded.
+        A job that works through up to `photos` photos, each by itself, may be sharded. With
+        `int8`, its result depends on whether the CPU runs in 8 bits.
         """
         draft = Job(
             name=name,
@@ -52,12 +55,13 @@ class Planner:
             detects=self._detects,
         )
         may_exist = all(job.reused for job in (inputs or {}).values())
-        job = self._placed(draft, config, may_exist)
+        hardware = int8_hardware() if int8 else None
+        job = self._placed(draft, config, may_exist, hardware)
         if not job.reused:
             parts = []
             if (count := shard_count(photos, self._shards)) > 1:
                 parts = [
-                    self._placed(_part(draft, Shard(k, count)), config, may_exist)
+                    self._placed(_part(draft, Shard(k, count)), config, may_exist, hardware)
                     for k in range(count)
                 ]
                 self.jobs += parts
@@ -69,9 +73,11 @@ class Planner:
         self.jobs.append(job)
         return job
 
-    def _placed(self, job: Job, config: Record | None, may_exist: bool) -> Job:
+    def _placed(
+        self, job: Job, config: Record | None, may_exist: bool, hardware: str | None
+    ) -> Job:
         """The key names the upstream *runs*, so that retrained weights never meet old scores."""
-        key = digest([job.name, job.config, list(job.inputs.items()), job.code])
+        key = digest([job.name, job.config, list(job.inputs.items()), job.code, hardware])
         finished = None
         if may_exist and not (self._earlier and self._earlier.redoes(job.name)):
             finished = self._pinned(job, config) or stages.find_reusable(self._store, key)

@@ -41,9 +41,10 @@ def work(job: Workspace) -> None:
     engine, source = open_engine(
         job.input("source"), config.trained_blocks, config.device, exact=config.exact
     )
-    if config.int8 and not config.exact:  # the same photos judge in every shard
-        sample = np.random.default_rng(0).permutation(len(pack))[:TRIAL_PHOTOS]
-        photos = [pack.pixels[row] for row in sample]
+    if config.int8 and not config.exact:  # the same training photos judge in every pack and shard
+        train = Pack(job.inputs().get("train", pack.folder))
+        sample = np.random.default_rng(0).permutation(train.rows("train"))[:TRIAL_PHOTOS]
+        photos = [train.pixels[row] for row in sample]
         engine = in_int8_if_faithful(engine, source.head, photos, config.views.all)
     write = partial(write_responses, engine, source.head, pack, rows, config.views.all, job.output)
     within_memory(partial(write, cache=config.cache), engine.device)

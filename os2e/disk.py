@@ -4,8 +4,6 @@ import os
 import shutil
 from pathlib import Path
 
-from os2e.errors import UserError
-
 _FULL_BYTES = 2**24
 _RESERVE, _RESERVE_BYTES = "reserve", 2**22
 
@@ -16,12 +14,6 @@ def link(source: str | Path, target: str | Path) -> None:
         os.link(source, target)
     except OSError:
         shutil.copyfile(source, target)
-
-
-def check_empty(folder: Path) -> None:
-    """Refuse to write among what is already there."""
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not empty; name a new folder")
 
 
 def is_full(folder: Path) -> bool:

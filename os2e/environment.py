@@ -1,7 +1,11 @@
 """What the environment says of the machine. None of it is part of a run's settings."""
 
+import getpass
 import os
+import platform
+import re
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from os2e.errors import UserError
@@ -9,11 +13,41 @@ from os2e.errors import UserError
 N = TypeVar("N", int, float)
 KFP_RUN_ID = "OS2E_KFP_RUN_ID"
 RANKS = "OS2E_RANKS"
+USER = "OS2E_USER"
+_CPU_INFO = Path("/proc/cpuinfo")
+_ISA_LIMITS = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY")
 
 
 def in_task_process() -> bool:
     """Whether KFP started this process, to run one task."""
     return os.environ.get("_KFP_RUNTIME") == "true"
+
+
+def user_name() -> str:
+    """Whose runs these are. A team may share one MLflow account, and notebooks one login."""
+    if name := os.environ.get(USER):
+        return name
+    if in_task_process():
+        return "kfp"
+    try:
+        login = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        login = str(os.getuid())
+    account = os.environ.get("MLFLOW_TRACKING_USERNAME")
+    return f"{login}@{platform.node()}" + (f" as {account}" if account else "")
+
+
+def int8_hardware() -> str:
+    """What decides whether this machine runs in 8 bits, told without seconds of importing torch.
+
+    A cluster counts as one machine, since its plan cannot know the node that will do a job.
+    """
+    if in_task_process():
+        return "cluster"
+    if not _CPU_INFO.exists():
+        return platform.node()
+    flags = sorted(set(re.findall(r"\b\w*(?:vnni|amx_int8)\w*", _CPU_INFO.read_text())))
+    return repr([platform.machine(), flags, [os.environ.get(name) for name in _ISA_LIMITS]])
 
 
 def positive_number(variable: str, default: N) -> N:

@@ -20,9 +20,13 @@ class DamagedError(UserError):
         return f"{self.path} is damaged or gone; start the run again to compute it anew"
 
 
+def closest(wrong: str, known: Iterable[str], *, prefix: str = "") -> str:
+    """The end of a message about an unknown name: the known one that was meant, or nothing."""
+    close = difflib.get_close_matches(wrong, list(known), n=1)
+    return f'did you mean "{prefix}{close[0]}"?' if close else ""
+
+
 def suggest(wrong: str, known: Iterable[str], *, prefix: str = "") -> str:
-    """The end of a message about an unknown name: the closest known one, or all of them."""
+    """`closest`, or else all the known names."""
     names = list(known)
-    if close := difflib.get_close_matches(wrong, names, n=1):
-        return f'did you mean "{prefix}{close[0]}"?'
-    return f"choose from {', '.join(names)}"
+    return closest(wrong, names, prefix=prefix) or f"choose from {', '.join(names)}"

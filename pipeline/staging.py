@@ -44,6 +44,8 @@ class Staging:
         except s3.NoKeysError:
             self._note(f"{location} was not checked: there are no AWS keys here.")
             return location
+        for note in listing.notes:
+            self._note(note)
         if events:
             check_photos(listing.photos, settings)
         if storage.in_s3(location):
@@ -66,12 +68,14 @@ class Staging:
         if data:
             check_home_outside(data)
             try:
-                parts = list_parts(data, settings)
+                parts, notes = list_parts(data, settings)
             except s3.NoKeysError:
                 if not all(map(storage.in_s3, filter(None, (data, test)))):
                     raise
                 self._note(f"{data} was not checked: there are no AWS keys here.")
             else:
+                for note in notes:
+                    self._note(note)
                 if not storage.in_s3(test or data) and "test" in parts:
                     moved["test"] = self._collection(test or data, parts["test"])
                 data = data if storage.in_s3(data) else self._collection(data, parts["train"])

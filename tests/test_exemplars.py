@@ -143,3 +143,27 @@ def test_nists_twelve_values():
         "Purple": (11.9584, 1.2548, 0.320),
         "Red": (10.9780, 0.9020, 0.624),
     }
+
+
+def test_an_event_is_spelt_one_way_in_training_and_in_what_is_ranked(tmp_path):
+    data = touched(
+        tmp_path / "a", "Parade/0.mts", "Parade/1.wmv", "parade/2.flv", "BACKGROUND/0.mpg"
+    )
+    touched(tmp_path / "a", "notes/0.pdf")
+    lister = Lister(None, needs_files=True)
+    found = lister.labelled(data)
+    assert (found.events, len(found.items)) == (["Parade"], 4)
+    assert [each.path for each in found.rejected] == ["notes/"]
+    ranked = lister.to_rank(touched(tmp_path / "b", "PARADE/0.mp4"), found.events)
+    assert ranked.items[0].roles == {"Parade": POSITIVE}
+    assert len(lister.notes) == 2
+
+
+def test_splits_and_lists_of_events_are_not_events(tmp_path):
+    lister, flat = Lister(None, needs_files=False), touched(tmp_path, "train/0.mp4", "test/0.mp4")
+    with pytest.raises(UserError, match="splits, not events"):
+        lister.labelled(flat)
+    assert len(lister.to_rank(flat, ["parade"]).items) == 2
+    (tmp_path / "labels.csv").write_text('id,label\n1,"parade,fair"')
+    with pytest.raises(UserError, match=r"row 2: .* give each of an item's events a row"):
+        lister.labelled(str(tmp_path / "labels.csv"))

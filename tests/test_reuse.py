@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 import os2e
+from os2e.components.execution import run_jobs
 from os2e.components.ingest import ingest
 from os2e.components.plan import pending
 from os2e.concepts.study import Study
+from os2e.data.pack import Pack
 from os2e.errors import UserError
 from os2e.pipeline.photos import STAGES
 from os2e.tracking.models import find_bundle
@@ -155,3 +157,40 @@ def test_changed_library_code_is_never_served_an_old_result(trained, photos, con
     redone, torch_was_imported = json.loads(printed)
     assert set(redone) == {"finetune", "infer"} | AFTER_FUSE
     assert not torch_was_imported
+
+
+def test_what_8_bits_decide_is_not_reused_on_a_cpu_that_may_differ_in_them(
+    photos, small, own_home, monkeypatch
+):
+    grid = ("response_views.grid=2", "training.crops=random")
+    for assignments in ((), ("package.shortcuts=[]",)):
+        run_components(photos, small, *assignments)
+    assert only_plan(photos, small).redone == set()
+    many_crops = only_plan(photos, small, *grid)
+    for job in ("responses/objects/train", "responses/objects/test"):
+        run_jobs(f"{many_crops.plan.run_id} {many_crops.plan.job(job).task}")
+    assert "responses" not in only_plan(photos, small, *grid).redone_stages
+
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX")  # as on a CPU without VNNI
+    assert only_plan(photos, small).redone == {"package", "evaluate", "publish"}
+    assert only_plan(photos, small, "package.shortcuts=[]").redone == set()
+    assert "responses" in only_plan(photos, small, *grid).redone_stages
+
+
+@pytest.mark.parametrize("split_given", [False, True])
+def test_only_training_photos_calibrate_8_bit_responses(split_given, photos, small, monkeypatch):
+    samples = []
+
+    def judge(engine, head, sample, views):
+        samples.append({photo.tobytes() for photo in sample})
+        return engine
+
+    monkeypatch.setattr("os2e.concepts.responses.in_int8_if_faithful", judge)
+    grid = ("response_views.grid=2", "training.crops=random", "split.seed=11")
+    run = only_plan(photos if split_given else photos / "train", small, *grid)
+    for job in run.plan.jobs:
+        if job.stage in ("ingest", "source", "responses"):
+            run_jobs(f"{run.plan.run_id} {job.task}")
+    pack = Pack(run.output("ingest/train"))
+    training = {pack.pixels[row].tobytes() for row in pack.rows("train")}
+    assert samples == [training] * (1 + split_given)

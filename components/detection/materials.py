@@ -32,6 +32,7 @@ class Materials:
     weights: dict[str, dict[str, str]]
     clips: ClipSettings | None
     """None if the features are the user's."""
+    notes: list[str]
 
     @property
     def features(self) -> list[str]:
@@ -42,25 +43,29 @@ class Materials:
 
 def find_materials(data: str, settings: DetectionSettings, earlier: Earlier | None) -> Materials:
     kept = _kept(data, settings, earlier) if earlier else {}
-    parts = {part: collection for part, (collection, _) in kept.items()}
+    parts, notes = {part: collection for part, (collection, _) in kept.items()}, list[str]()
     had_test = earlier and any(job.name == "ingest/test" for job in earlier.plan.jobs)
     if "train" not in kept or ("test" not in kept and (had_test or settings.test)):
-        parts = list_parts(storage.unescaped(data), settings, parts.get("train")) | parts
+        listed, notes = list_parts(storage.unescaped(data), settings, parts.get("train"))
+        parts = listed | parts
     given = [storage.absolute(file) for file in settings.feature_files]
     files = {p: kept[p][1] if p in kept else features.file_digests(given) for p in parts}
     if given:
-        return Materials(parts, files, {}, None)
+        return Materials(parts, files, {}, None, notes)
     weights = {s.name: stream_weights(s.name, s.source, earlier) for s in settings.streams}
-    materials = Materials(parts, files, weights, _clip_settings(parts["train"], settings.clips))
+    clips = _clip_settings(parts["train"], settings.clips)
+    materials = Materials(parts, files, weights, clips, notes)
     if not materials.features:
-        raise UserError("photos have no motion; give them a stream, or the feature colour-sift")
+        raise UserError(
+            "photos have no motion; give them a stream, or set clips.features=[colour-sift]"
+        )
     return materials
 
 
 def list_parts(
     data: str, settings: DetectionSettings, train: Collection | None = None
-) -> dict[Part, Collection]:
-    """List and check DATA and the test items, with their digests. A known `train` stands."""
+) -> tuple[dict[Part, Collection], list[str]]:
+    """DATA and the test items, checked and digested, and notes on them. A known `train` stands."""
     check_feature_files([storage.absolute(file) for file in settings.feature_files])
     for name in set(map(feature_name, settings.feature_files)) & set(_RESERVED):
         raise UserError(f'a feature file cannot be named "{name}", as a fusion is; rename it')
@@ -74,7 +79,10 @@ def list_parts(
         test = lister.to_rank(location, train.events)
     else:
         test = Collection(items=listed.only("test").items)
-    return {"train": train, "test": _digested(test, settings)} if test.items else {"train": train}
+    parts: dict[Part, Collection] = {"train": train}
+    if test.items:
+        parts["test"] = _digested(test, settings)
+    return parts, lister.notes
 
 
 def _digested(collection: Collection, settings: DetectionSettings) -> Collection:

@@ -39,6 +39,8 @@ def _print_audit(found: "Audit") -> None:
     total = (f"{len(rows)} classes", *(sum(split.values()) for split in counts))
     print_table(("class", *found.counts), [*rows, total])
     say()
+    for note in found.notes:
+        say(note)
     say(f"Files left out: {len(found.rejected)}")
     print_some([f"{photo.path}: {photo.reason}" for photo in found.rejected])
     for title, sets in (

@@ -1,16 +1,18 @@
 """What a dataset holds and what is wrong with it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from pydantic import Field
 
 from os2e import progress
-from os2e.data.datasets import check_events, list_photos, set_test_apart
+from os2e.data.datasets import check_events, check_losses, list_photos, set_test_apart
 from os2e.data.duplicates import duplicate_sets
-from os2e.data.ingest import ingest
+from os2e.data.ingest import catalogue, checked_catalogue, decode_all
 from os2e.data.listing import Rejected
 from os2e.data.pack import Pack
 from os2e.data.settings import SPLITS, PhotoSettings, Split, SplitSettings
@@ -40,6 +42,7 @@ class Audit(Record):
     """The test photos that a leak, a conflict or a shared group touches."""
     problem: str | None = None
     """Why a run would refuse the data. Missing splits are then not made."""
+    notes: list[str] = Field(default_factory=list)
 
 
 def audit(packs: Sequence[Pack], unlisted: Sequence[Rejected]) -> Audit:
@@ -77,32 +80,36 @@ def audit(packs: Sequence[Pack], unlisted: Sequence[Rejected]) -> Audit:
 
 
 def inspect(data: str, photos: PhotoSettings, split: SplitSettings) -> Audit:
-    """Read and split `data` as a run would, keeping nothing."""
-    try:
-        return _survey(data, photos, split)
-    except UserError as error:
-        # Show what there is all the same. Data that cannot even be listed raises again.
-        found = _survey(data, photos.model_copy(update={"max_unreadable": 1}), None)
-        return found.model_copy(update={"problem": str(error)})
-
-
-def _survey(data: str, photos: PhotoSettings, split: SplitSettings | None) -> Audit:
-    listing = list_photos(data, photos)
-    if split:
-        check_events(listing.photos, listing.photos)
-    parts = set_test_apart(listing)
+    """Read and split `data` as a run would, keeping nothing, and going on where it would stop."""
+    listing = list_photos(data, photos.model_copy(update={"max_unreadable": 1}))
+    parts, problems = set_test_apart(listing), list[str]()
+    with _noting(problems):
+        check_losses(listing.rejected, len(listing.photos), photos)
+        check_events(listing.photos)
     with TemporaryDirectory() as scratch:
         packs = []
         for index, (name, part) in enumerate(parts.items()):
-            (folder := Path(scratch, name)).mkdir()
             with progress.part(index, len(parts)):
-                pack = ingest(
-                    part.photos,
-                    folder,
-                    photos,
-                    split=split if name == "train" else None,
-                    make_test="test" not in parts,
-                    keep_pixels=False,
+                decoded = decode_all(part.photos, photos.short_side_px)
+            listed, cutting = (
+                catalogue(decoded),
+                split if name == "train" and not problems else None,
+            )
+            with _noting(problems):
+                listed = checked_catalogue(
+                    part.photos, decoded, photos, cutting, make_test="test" not in parts
                 )
-            packs.append(pack)
-        return audit(packs, listing.rejected)
+            (folder := Path(scratch, name)).mkdir()
+            packs.append(Pack.write(folder, listed, decoded.fingerprints))
+        if not any(map(len, packs)):
+            raise UserError(problems[0])
+        found = audit(packs, listing.rejected)
+    return found.model_copy(update={"problem": next(iter(problems), None), "notes": listing.notes})
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        problems.append(str(error))

@@ -5,10 +5,15 @@ import io
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
+import charset_normalizer
+
 from os2e.data import storage
+from os2e.data.formats import starts_like_a_photo
 from os2e.errors import UserError
 
 MAX_TABLE_BYTES = 2**29
+EMBEDDED = "\0a picture"
+"""Stands for a cell that holds a photo's bytes."""
 Rows = list[list[str]]
 
 
@@ -43,11 +48,13 @@ def _content(location: str) -> bytes:
 
 
 def _decoded(content: bytes, location: str) -> str:
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{location}, line {line}: not UTF-8 text (save it as UTF-8)") from error
+    """Left to choose among all code pages, the library takes a few French words for Czech."""
+    found = charset_normalizer.from_bytes(
+        content, cp_isolation=["utf_8", "utf_16", "cp1252"]
+    ).best()
+    if found is None:
+        raise UserError(f"{location}: not UTF-8, UTF-16 or Windows-1252 text; save it as UTF-8")
+    return str(found)
 
 
 def _delimited(content: bytes, location: str) -> Iterator[Rows]:
@@ -74,6 +81,10 @@ def _parquet(content: bytes, location: str) -> Iterator[Rows]:
 
 
 def _text(value: object) -> str:
+    if isinstance(value, dict) and "bytes" in value:  # Hugging Face's Image feature
+        value = value["bytes"] or value.get("path")
+    if isinstance(value, bytes):
+        return EMBEDDED if starts_like_a_photo(value) else value.decode(errors="replace")
     if value is None or value != value:  # NaN
         return ""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from os2e.arrays import IntArray
-from os2e.data.listing import Rejected
+from os2e.data.listing import Rejected, too_many_unusable
 from os2e.data.storage import File
 from os2e.errors import UserError
 from os2e.records import Record
@@ -35,6 +35,13 @@ class Item(Record):
     @property
     def file(self) -> File:
         return File(str(self.location), (), self.etag)
+
+    def renamed(self, names: Mapping[str, str]) -> "Item":
+        """With other `names` for some events. Where two become one, the stronger role stands."""
+        if not self.roles:
+            return self
+        weakest_first = sorted(self.roles.items(), key=lambda pair: pair[1])
+        return self.model_copy(update={"roles": {names.get(e, e): r for e, r in weakest_first}})
 
 
 class Collection(Record):
@@ -68,10 +75,7 @@ class Collection(Record):
     def check_losses(self, max_unreadable: float) -> None:
         lost, total = len(self.rejected), len(self.rejected) + len(self.items)
         if lost and (lost == total or lost > max_unreadable * total):
-            raise UserError(
-                f"{lost} of {total} items are unusable, such as {self.rejected[0].path}: "
-                f"{self.rejected[0].reason}; repair or remove them, or raise max_unreadable"
-            )
+            raise too_many_unusable(self.rejected, len(self.items), "items", "max_unreadable")
 
     def check_trainable(self, events: Sequence[str]) -> None:
         if not events:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from os2e.disk import check_empty
+from os2e.new_folders import staged_folder
 
 Canvas = ImageDraw.ImageDraw
 Colour = tuple[int, ...]
@@ -14,8 +14,12 @@ Colour = tuple[int, ...]
 
 def draw_photos(folder: Path, *, per_event: int = 30, seed: int = 0) -> list[str]:
     """Fill a new `folder` with class folders of cartoon events, and return the events."""
-    check_empty(folder)
-    rng = np.random.default_rng(seed)
+    with staged_folder(folder) as staged:
+        _draw(staged, per_event, np.random.default_rng(seed))
+    return list(_EVENTS)
+
+
+def _draw(folder: Path, per_event: int, rng: np.random.Generator) -> None:
     for event, (ground, figure) in _EVENTS.items():
         (folder / event).mkdir(parents=True)
         for number in range(per_event):
@@ -26,7 +30,6 @@ def draw_photos(folder: Path, *, per_event: int = 30, seed: int = 0) -> list[str
                 x, y = rng.uniform(0.1, 0.9, size=2) * (width, height)
                 figure(canvas, x, y, rng.uniform(18, 42), _vary((190, 150, 130), rng, 110))
             picture.save(folder / event / f"{number:03}.jpg", quality=90)
-    return list(_EVENTS)
 
 
 def _vary(colour: Colour, rng: np.random.Generator, by: int) -> Colour:

@@ -1,14 +1,14 @@
 """List a collection from folders, a label table, NIST's JudgementMD, or an unlabelled archive."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from os2e.data import cells, storage, uploads
+from os2e.data import cells, labels, storage, uploads
 from os2e.data.collection import NEGATIVE, POSITIVE, RELATED, UNSURE, Collection, Item, merged
-from os2e.data.folders import list_folders
+from os2e.data.folders import list_folders, without_strays
 from os2e.data.headers import NoHeaderError, named_rows, squeezed
 from os2e.data.ids import matches
-from os2e.data.listing import Listed, Rejected, clips_and_photos, event_named
+from os2e.data.listing import Listed, Rejected, clips_and_photos
 from os2e.data.tables import COLUMNS, locator, split_in
 from os2e.errors import UserError
 
@@ -31,9 +31,11 @@ class Lister:
     """A class that shows no event, besides those with the usual names."""
     needs_files: bool
     """False if the items' features are given, so that a table need only name them."""
+    notes: list[str] = field(default_factory=list)
+    """What has been assumed so far, for the user to be told."""
 
     def labelled(self, data: str) -> Collection:
-        found = self._listed(data, events=None)
+        found = self._respelt(self._listed(data, events=None), None)
         items = [item for item in found.items if item.roles is not None or item.part == "test"]
         unlabelled = [
             Rejected(path=item.path, reason="no label")
@@ -46,12 +48,21 @@ class Lister:
 
     def to_rank(self, data: str, events: Sequence[str]) -> Collection:
         """All that `data` holds, or its test split if it has one. Labels are optional."""
-        found = self._listed(data, events)
+        found = self._respelt(self._listed(data, events), events)
         items = found.only("test").items or found.items
         if not items:
             raise UserError(f"{data}: found nothing to rank")
         ranked = [item.model_copy(update={"part": "test"}) for item in items]
         return Collection(items=ranked, rejected=found.rejected)
+
+    def _respelt(self, found: Collection, events: Sequence[str] | None) -> Collection:
+        """With each event spelt one way: as in `events`, or else as most training items have it."""
+        named = [(event, item.part) for item in found.items for event in item.roles or ()]
+        trained = events or [event for event, part in named if part == "train"]
+        if not (usual := labels.respellings(trained, (event for event, _ in named))):
+            return found
+        self.notes.extend(labels.respelling_notes(usual))
+        return found.model_copy(update={"items": [item.renamed(usual) for item in found.items]})
 
     def _listed(self, data: str, events: Sequence[str] | None) -> Collection:
         if not storage.is_file(data):
@@ -71,19 +82,24 @@ class Lister:
 
     def _folders(self, folder: str, events: Sequence[str] | None) -> Collection:
         files = list(clips_and_photos(storage.walk(folder)))
+        files, strays = without_strays(files, clips=True) if self.needs_files else (files, [])
         listing = list_folders(files)
         items = [self._filed(listed) for listed in listing.photos]
         if events is None:
-            return Collection(items=items, rejected=listing.rejected)
+            labels.check_not_splits(listing.events, folder)
+            return Collection(items=items, rejected=listing.rejected + strays)
         # Folders that name no event are just an archive's way of keeping order.
-        is_labelled = not set(listing.events).isdisjoint(events)
+        is_labelled = not {*map(labels.likeness, events)}.isdisjoint(
+            map(labels.likeness, listing.events)
+        )
         by_path = {item.path: item for item in items if is_labelled}
         paths = ("/".join(file.parts) for file in files)
         return Collection(
             items=[
                 by_path.get(path) or Item(path=path, location=file.location, etag=file.etag)
                 for path, file in zip(paths, files, strict=True)
-            ]
+            ],
+            rejected=strays,
         )
 
     def _filed(self, listed: Listed) -> Item:
@@ -100,7 +116,10 @@ class Lister:
         )
 
     def _rows(self, table: str, required: Sequence[str]) -> Iterator[Item]:
-        for where, row in named_rows(table, _COLUMNS, required):
+        rows = list(named_rows(table, _COLUMNS, required))
+        labelled = ((where, row.get("label", "")) for where, row in rows)
+        labels.check_single(labelled, "give each of an item's events a row")
+        for where, row in rows:
             if not row["path"]:
                 raise UserError(f"{where}: no path or id")
             if (role := _ROLES.get(squeezed(relevance := row.get("relevance", "")))) is None:
@@ -108,7 +127,7 @@ class Lister:
                     f'{where}: "{relevance}" is not positive, related, near_miss, not_sure or '
                     "negative"
                 )
-            event = event_named(row.get("label", ""))
+            event = labels.event_named(row.get("label", ""))
             yield Item(
                 path=row["path"].replace("\\", "/").removeprefix("./"),
                 roles=self._roles(event, role) if event or role == NEGATIVE else None,
@@ -117,7 +136,8 @@ class Lister:
             )
 
     def _roles(self, event: str, role: int) -> dict[str, int]:
-        is_background = event == self.background or event.lower() in _BACKGROUNDS
+        named = self.background and labels.likeness(self.background)
+        is_background = labels.likeness(event) in (named, *_BACKGROUNDS)
         return {} if is_background or role == NEGATIVE else {event: role}
 
 

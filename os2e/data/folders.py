@@ -1,8 +1,10 @@
 """Class folders: `[SPLIT/]CLASS/[ALBUM/...]PHOTO`."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from os2e.data.listing import Listed, Listing, Rejected, event_named, split_named
+from os2e.data.labels import event_named, split_named
+from os2e.data.listing import Listed, Listing, Rejected, is_media
 from os2e.data.storage import File
 
 
@@ -22,6 +24,29 @@ def list_folders(files: Sequence[File]) -> Listing:
             album = f"{event}/{parts[1]}" if len(parts) > 2 else None
             listing.photos.append(Listed(file.location, path, event, split, album, etag=file.etag))
     return listing
+
+
+def without_strays(files: Sequence[File], *, clips: bool) -> tuple[list[File], list[Rejected]]:
+    """Set apart each would-be class folder that holds no photo (or clip), such as "invoices"."""
+    depth, folders = 1 + _has_split_folders(files), defaultdict(list)
+
+    def folder_of(file: File) -> tuple[str, ...]:
+        return file.parts[:-1][: depth if split_named(file.parts[0]) else 1]
+
+    for file in files:
+        folders[folder_of(file)].append(file)
+    strays = {
+        folder: len(held)
+        for folder, held in folders.items()
+        if folder and not any(is_media(file, clips=clips) for file in held)
+    }
+    if len(strays) == len(folders):  # the reader can then say what the files are
+        return list(files), []
+    kind = "photos or clips" if clips else "photos"
+    return [file for file in files if folder_of(file) not in strays], [
+        Rejected(path=f"{'/'.join(folder)}/", reason=f"a folder of {count} file(s) and no {kind}")
+        for folder, count in strays.items()
+    ]
 
 
 def _has_split_folders(files: Sequence[File]) -> bool:

@@ -39,6 +39,11 @@ def named_rows(
         if any(row[len(titles) :]):
             raise UserError(f"{where}: more cells than the header has (quote a cell with a comma)")
         found = {name: row[at] if at < len(row) else "" for name, at in places.items()}
+        if cells.EMBEDDED in found.values():
+            raise UserError(
+                f"{location}: it holds the photos themselves, which os2e does not read from a "
+                'table; save them as files, and put their paths in a column "path"'
+            )
         if any("\n" in cell for cell in found.values()):
             raise UserError(f"{where}: a cell runs over several lines (is a quote left open?)")
         yield where, found

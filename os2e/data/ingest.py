@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,19 @@ from os2e.data.decoding import UnreadablePhotoError, decode, open_photo
 from os2e.data.duplicates import SIDE, duplicate_sets, fingerprint
 from os2e.data.listing import Listed, Rejected
 from os2e.data.pack import PIXELS, Catalogue, Pack
-from os2e.data.settings import PhotoSettings, Split, SplitSettings
+from os2e.data.settings import PhotoSettings, SplitSettings
 from os2e.data.shelf import write_shelf
 from os2e.data.splits import complete_splits, units_of
 from os2e.parallel import ahead
+
+
+class Decoded(NamedTuple):
+    """What reading some photos showed. The first three have an entry for each readable one."""
+
+    readable: list[Listed]
+    digests: list[str]
+    fingerprints: Pixels
+    rejected: list[Rejected]
 
 
 def ingest(
@@ -27,42 +36,59 @@ def ingest(
     *,
     split: SplitSettings | None = None,
     make_test: bool = False,
-    keep_pixels: bool = True,
 ) -> Pack:
     """Write a pack of `photos` into `folder`. With `split`, make the splits that they lack."""
-    with ExitStack() as stack:
-        keep = stack.enter_context(write_shelf(folder / PIXELS)).add if keep_pixels else None
-        readable, digests, fingerprints, rejected = _decode_all(
-            photos, settings.short_side_px, keep
-        )
-    check_losses(rejected, len(readable), settings)
-    splits: list[Split] = [photo.split or "train" for photo in readable]
+    with write_shelf(folder / PIXELS) as shelf:
+        decoded = decode_all(photos, settings.short_side_px, shelf.add)
+    listed = checked_catalogue(photos, decoded, settings, split, make_test=make_test)
+    return Pack.write(folder, listed, decoded.fingerprints)
+
+
+def checked_catalogue(
+    photos: Sequence[Listed],
+    decoded: Decoded,
+    settings: PhotoSettings,
+    split: SplitSettings | None,
+    *,
+    make_test: bool,
+) -> Catalogue:
+    """Refuse photos that cannot be trained on. With `split`, make the splits that they lack."""
+    readable, listed = decoded.readable, catalogue(decoded)
+    check_losses(decoded.rejected, len(readable), settings)
+    if not split:
+        return listed
+    check_events(photos, decoded.rejected)
+    units = units_of(readable, duplicate_sets(decoded.fingerprints), split)
     numbers = np.arange(len(readable))
-    if split:
-        check_events(readable, photos)
-        units = units_of(readable, duplicate_sets(fingerprints), split)
-        splits = complete_splits(readable, units, split, make_test=make_test)
-        for rows in units:
-            numbers[rows] = rows[0]
-    catalogue = Catalogue(
+    for rows in units:
+        numbers[rows] = rows[0]
+    splits = complete_splits(readable, units, split, make_test=make_test)
+    return listed.model_copy(update={"splits": splits, "units": numbers.tolist()})
+
+
+def catalogue(decoded: Decoded) -> Catalogue:
+    """With the splits that the user gave."""
+    readable = decoded.readable
+    return Catalogue(
         paths=[photo.path for photo in readable],
-        digests=digests,
+        digests=decoded.digests,
         events=[photo.event for photo in readable],
-        splits=splits,
+        splits=[photo.split or "train" for photo in readable],
         groups=[photo.group for photo in readable],
-        rejected=rejected,
-        units=numbers.tolist(),
+        rejected=decoded.rejected,
+        units=list(range(len(readable))),
     )
-    return Pack.write(folder, catalogue, fingerprints)
 
 
-def _decode_all(
-    photos: Sequence[Listed], short_side: int, keep: Callable[[Pixels], None] | None
-) -> tuple[list[Listed], list[str], Pixels, list[Rejected]]:
+def decode_all(
+    photos: Sequence[Listed], short_side: int, keep: Callable[[Pixels], None] | None = None
+) -> Decoded:
+    """`keep` is given each readable photo's pixels, in order."""
+
     def attempt(photo: Listed) -> tuple[Pixels, Pixels, str] | Rejected:
         try:
             with open_photo(photo.location, photo.etag) as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
                 pixels = decode(file, short_side)
         except UnreadablePhotoError as error:
             return Rejected(path=photo.path, reason=str(error))
@@ -81,4 +107,4 @@ def _decode_all(
         if keep:
             keep(outcome[0])
     stacked = np.frombuffer(fingerprints, np.uint8).reshape(-1, SIDE, SIDE, 3)
-    return readable, digests, stacked, rejected
+    return Decoded(readable, digests, stacked, rejected)

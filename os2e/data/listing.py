@@ -1,34 +1,33 @@
 """What a dataset says about its files, before any is opened."""
 
-import unicodedata
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 
 from os2e.data import storage
-from os2e.data.decoding import starts_like_a_photo
+from os2e.data.formats import PHOTO_SUFFIXES, RAW_SUFFIXES, SIGNATURE_BYTES, starts_like_a_photo
 from os2e.data.settings import Split
 from os2e.data.storage import File
+from os2e.errors import UserError
 from os2e.records import Record
 
-_SPLIT_NAMES: dict[str, Split] = {
-    "train": "train", "training": "train",
-    "val": "val", "valid": "val", "validation": "val",
-    "test": "test", "testing": "test",
-}  # fmt: skip
 # Notes about photos. One of these that holds a picture after all is a photo.
 _SIDECARS = {
     ".aae", ".csv", ".db", ".dop", ".htm", ".html", ".ini", ".json", ".log", ".lst", ".md", ".on1",
     ".pp3", ".tsv", ".txt", ".url", ".xlsx", ".xml", ".xmp", ".yaml", ".yml",
 }  # fmt: skip
-# Sidecars where a photo of the same name lies beside them: RAW+JPEG, live photos, thumbnails.
-_COMPANIONS = {
-    ".arw", ".cr2", ".cr3", ".dng", ".mov", ".mp4", ".nef", ".orf", ".pef", ".raf", ".rw2", ".thm",
-    ".wav",
+CLIP_SUFFIXES = {
+    ".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",
+    ".mts", ".ts", ".vob", ".webm", ".wmv",
 }  # fmt: skip
-CLIP_SUFFIXES = {".3gp", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm"}
-_BESIDE_CLIPS = {".ass", ".lrv", ".nfo", ".npz", ".parquet", ".srt", ".sub", ".thm", ".vtt"}
+# Sidecars where a photo of the same name lies beside them: RAW+JPEG, live photos, thumbnails.
+_COMPANIONS = RAW_SUFFIXES | CLIP_SUFFIXES | {".mp", ".thm", ".wav"}
+_BESIDE_CLIPS = {
+    ".ass", ".bdm", ".bup", ".cpi", ".ifo", ".lrv", ".modd", ".moff", ".mpl", ".nfo", ".npz",
+    ".parquet", ".srt", ".sub", ".thm", ".vtt",
+}  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,19 +55,24 @@ class Rejected(Record):
 class Listing:
     photos: list[Listed] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What was assumed, for the user to be told."""
 
     @property
     def events(self) -> list[str]:
         return sorted({photo.event for photo in self.photos})
 
 
-def split_named(name: str) -> Split | None:
-    return _SPLIT_NAMES.get(name.strip().lower())
-
-
-def event_named(name: str) -> str:
-    """macOS spells "é" with two code points, and other systems with one."""
-    return unicodedata.normalize("NFC", name).strip()
+def too_many_unusable(
+    rejected: Sequence[Rejected], kept: int, things: str, setting: str
+) -> UserError:
+    """`setting` is the share of the `things` that may be left out."""
+    total = len(rejected) + kept
+    allow = f", or give --set {setting}={math.ceil(100 * len(rejected) / total + 1e-6) / 100}"
+    return UserError(
+        f"{len(rejected)} of {total} {things} are unusable, such as {rejected[0].path}: "
+        f"{rejected[0].reason}; repair or remove them{allow if kept else ''}"
+    )
 
 
 def files_at(path: str, *, clips: bool = False) -> Iterable[File]:
@@ -83,10 +87,16 @@ def without_sidecars(files: Iterable[File]) -> Iterator[File]:
     for _, run in groupby(files, key=lambda file: file.parts[:-1]):
         siblings = [(file, PurePosixPath(file.parts[-1].lower())) for file in run]
         stems = {name.stem for _, name in siblings if name.suffix not in _SIDECARS | _COMPANIONS}
+        raws = {name.stem for _, name in siblings if name.suffix in RAW_SUFFIXES}
         for file, name in siblings:
-            if name.suffix in _COMPANIONS and name.stem in stems:
+            shadowed = name.stem in stems or (name.stem in raws and name.suffix not in RAW_SUFFIXES)
+            if name.suffix in _COMPANIONS and shadowed:
                 continue
-            if name.suffix not in _SIDECARS or _holds_a_photo(file):
+            # Google's Takeout puts the clip "PXL_1.MP" beside its photo "PXL_1.MP.jpg".
+            is_note = name.suffix in _SIDECARS or (
+                name.suffix in _COMPANIONS and name.name in stems
+            )
+            if not is_note or _holds_a_photo(file):
                 yield file
 
 
@@ -102,8 +112,14 @@ def clips_and_photos(files: Iterable[File]) -> Iterator[File]:
         yield from sorted([*clips, *without_sidecars(others)])
 
 
+def is_media(file: File, *, clips: bool) -> bool:
+    """Whether it is a photo, or with `clips` a clip, by its name or else by its first bytes."""
+    suffix = PurePosixPath(file.parts[-1]).suffix.lower()
+    return suffix in PHOTO_SUFFIXES or (clips and suffix in CLIP_SUFFIXES) or _holds_a_photo(file)
+
+
 def _holds_a_photo(file: File) -> bool:
     try:
-        return starts_like_a_photo(storage.read(file.location, at_most=32))
+        return starts_like_a_photo(storage.read(file.location, at_most=SIGNATURE_BYTES))
     except OSError:
         return False

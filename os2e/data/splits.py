@@ -12,6 +12,8 @@ from os2e.data.listing import Listed
 from os2e.data.settings import Split, SplitSettings
 from os2e.errors import UserError
 
+_NO_ALBUMS = "set split.albums=false"
+
 
 def complete_splits(
     photos: Sequence[Listed], units: list[list[int]], settings: SplitSettings, *, make_test: bool
@@ -35,7 +37,7 @@ def complete_splits(
         if lacking := {
             e for e, size in sizes.items() if e not in held and not (excused and size > 1)
         }:
-            raise UserError(_too_small(photos, units, min(lacking), len(shares) + 1))
+            raise UserError(_too_small(photos, units, min(lacking), len(shares) + 1, settings))
     return splits
 
 
@@ -92,13 +94,20 @@ def _hold_out(
     return [row for index in taken for row in units[index]]
 
 
-def _too_small(photos: Sequence[Listed], units: list[list[int]], event: str, parts: int) -> str:
+def _too_small(
+    photos: Sequence[Listed],
+    units: list[list[int]],
+    event: str,
+    parts: int,
+    settings: SplitSettings,
+) -> str:
     size = sum(photo.event == event for photo in photos)
     apart = sum(any(photos[row].event == event for row in unit) for unit in units)
     problem = f'the class "{event}" is too small to split {parts} ways: it has {size} photo(s)'
     if apart == size:
         return f"{problem}; add photos or remove the class"
+    albums = settings.albums and any(photo.album for photo in photos if photo.event == event)
     return (
         f"{problem} in {apart} album(s), group(s) or set(s) of duplicates, which stay together; "
-        "add photos, give your own split, or set split.albums=false"
+        f"add other photos, give your own split, or {_NO_ALBUMS if albums else 'remove the class'}"
     )

@@ -14,7 +14,7 @@ from os2e.data import s3
 from os2e.data.s3 import S3
 from os2e.errors import UserError
 
-_ESCAPED = "escaped:"
+_ESCAPED, _PARTIAL = "escaped:", ".os2e-partial"
 _IN_MEMORY_BYTES = 2**26
 _CLUTTER = {
     "__macosx", "@eadir", "#recycle", "$recycle.bin", "system volume information",
@@ -42,6 +42,24 @@ def absolute(location: str) -> str:
     if location.startswith(S3):
         return location.rstrip("/")
     return os.path.abspath(Path(location).expanduser())  # noqa: PTH100 - links stay as they are
+
+
+def real(location: str) -> str:
+    """With its links followed."""
+    return location.rstrip("/") if in_s3(location) else os.path.realpath(location).rstrip("/")
+
+
+def real_folders(location: str) -> set[str]:
+    """Where a walk of `location` goes: to the place itself, and to what its links lead to."""
+    found, waiting = {real(location)}, [] if in_s3(location) else [location]
+    while waiting:
+        for parent, folders, _ in os.walk(waiting.pop()):
+            folders[:] = [name for name in folders if not is_clutter(name)]
+            paths = (Path(parent, name) for name in folders)
+            linked = {real(str(path)) for path in paths if path.is_symlink()} - found
+            found |= linked
+            waiting += linked
+    return found
 
 
 def join(folder: str, path: str) -> str:
@@ -139,9 +157,15 @@ def write(location: str, content: bytes) -> None:
         return
     path = Path(location)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
     partial.write_bytes(content)
     partial.replace(path)
+
+
+def delete_partial(folder: str) -> None:
+    """Remove what a `write` that was killed left below `folder`. None may be under way."""
+    for path in () if in_s3(folder) else Path(folder).rglob(f".*{_PARTIAL}"):
+        path.unlink()
 
 
 def delete(location: str) -> None:

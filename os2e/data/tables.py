@@ -1,22 +1,25 @@
 """Label tables, and WIDER's `train.lst` and `test.lst`."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from pathlib import Path
+from itertools import chain
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from os2e.data import cells, storage
 from os2e.data.headers import named_rows
-from os2e.data.listing import Listed, Listing, Rejected, event_named, split_named
+from os2e.data.labels import check_single, event_named, split_named
+from os2e.data.listing import Listed, Listing, Rejected
 from os2e.data.settings import Split
 from os2e.data.storage import File
 from os2e.errors import UserError
 
 COLUMNS = {
-    "path": ("path", "filepath", "imagepath", "file", "filename", "image", "photo"),
-    "label": ("label", "event", "class", "category"),
+    "path": ("path", "filepath", "imagepath", "file", "filename", "image", "photo", "filenames"),
+    "label": ("label", "event", "class", "category", "labels"),
     "split": ("split",),
     "group": ("group",),
 }
@@ -32,7 +35,10 @@ class _Row(NamedTuple):
 
 def list_table(location: str) -> Listing:
     """A table with the columns path and label, and optionally split and group."""
-    return _listing(storage.parent(location), _table_rows(location))
+    rows = list(_table_rows(location))
+    way_out = "keep one label a photo, or give each label a row and use os2e detect"
+    check_single(((row.where, row.label) for row in rows), way_out)
+    return _listing(storage.parent(location), rows)
 
 
 def list_wider(folder: str, lists: dict[Split, str]) -> Listing:
@@ -49,19 +55,21 @@ def split_in(row: dict[str, str], where: str) -> Split | None:
 
 
 def locator(folder: str) -> Callable[[str], File | None]:
-    """Finds a table's paths from its folder, however their accents are spelt."""
+    """Finds a table's paths from its folder, however their accents are spelt, and even as URLs."""
 
     @cache
     def etags(s3_folder: str) -> dict[str, str | None]:
         return {file.location: file.etag for file in storage.walk(s3_folder)}
 
     def locate(path: str) -> File | None:
-        for form in (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)):
+        typed = (path, unquote(re.sub(r"^file://(localhost)?", "", path)))
+        accented = (unicodedata.normalize(form, each) for each in typed for form in ("NFC", "NFD"))
+        for form in chain([path], accented):
             location = storage.join(folder, form)
             if storage.in_s3(location):
                 if etag := etags(storage.parent(location)).get(location):
                     return File(location, (), etag)
-            elif Path(location).is_file():
+            elif os.path.isfile(location):  # noqa: PTH113 - False, not an error, on a long name
                 return File(location, ())
         return None
 
@@ -89,10 +97,9 @@ def _listing(folder: str, rows: Iterable[_Row]) -> Listing:
         path = row.path.replace("\\", "/").removeprefix("./")
         if not path:
             raise UserError(f"{row.where}: no path")
-        if not row.label:
+        if not (event := event_named(row.label)):
             listing.rejected.append(Rejected(path=path, reason=f"no label ({row.where})"))
         elif found := locate(path):
-            event = event_named(row.label)
             photo = Listed(found.location, path, event, row.split, group=row.group, etag=found.etag)
             listing.photos.append(photo)
         else:
@@ -103,5 +110,4 @@ def _listing(folder: str, rows: Iterable[_Row]) -> Listing:
             f'{missing[0].where}: "{missing[0].path}" not found, nor {len(missing) - 1} more '
             "(paths are relative to the table's folder)"
         )
-    listing.photos = list(dict.fromkeys(listing.photos))  # a row typed twice is one photo
     return listing

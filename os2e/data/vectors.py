@@ -1,15 +1,16 @@
 """The user's own features: `.npz` with `ids` and `features`, or Parquet."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from os2e.arrays import FloatArray
+from os2e.arrays import FloatArray, IntArray
 from os2e.data import storage
 from os2e.data.headers import squeezed
+from os2e.data.ids import matches
 from os2e.errors import UserError
 
 _ID_COLUMNS = ("id", "ids", "clipid", "path")
@@ -21,6 +22,25 @@ class Vectors(NamedTuple):
     ids: list[str]
     values: FloatArray
     """(items, values)"""
+
+    def rows_of(self, items: Sequence[str], file: str) -> IntArray:
+        """Each item's row, or -1. Training and prediction both join by this."""
+        rows = np.array([-1 if row is None else row for row in matches(items, self.ids)])
+        if (lacking := rows < 0).mean() > 0.5:
+            raise UserError(
+                f"{file}: it has no id for {lacking.sum()} of {len(items)} items, such as "
+                f'"{items[int(lacking.argmax())]}"; its own look like "{self.ids[0]}"'
+            )
+        return rows
+
+
+def all_ids(tables: Iterable[Vectors]) -> list[str]:
+    """Each item of some files once, as the first file that has it names it."""
+    ids: list[str] = []
+    for table in tables:
+        known = set(matches(ids, table.ids))
+        ids += [id_ for row, id_ in enumerate(table.ids) if row not in known]
+    return ids
 
 
 def feature_name(location: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from os2e.arrays import FloatArray
 from os2e.data import storage
-from os2e.data.vectors import check_feature_files, feature_name, read_vectors
+from os2e.data.vectors import all_ids, check_feature_files, feature_name, read_vectors
 from os2e.detection.bundle import Bundle
 from os2e.errors import UserError
 from os2e.inference.predictor import (
@@ -99,20 +99,17 @@ class VectorDetector(_Detector):
         self.check(options)
         files = self._by_feature([storage.absolute(os.fspath(path)) for path in listed(paths)])
         tables = {name: read_vectors(file) for name, file in files.items()}
-        ids = list(dict.fromkeys(id_ for table in tables.values() for id_ in table.ids))
-        places = {name: {id_: row for row, id_ in enumerate(t.ids)} for name, t in tables.items()}
-        for name, known in places.items():
-            if len(known) < len(ids) / 2:
-                raise UserError(f"{files[name]}: it lacks most ids of the other feature files")
+        ids = all_ids(tables.values())
+        places = {name: table.rows_of(ids, files[name]) for name, table in tables.items()}
 
-        def answers(some: list[str]) -> Iterator[Prediction]:
-            rows = {name: np.array([at.get(i, -1) for i in some]) for name, at in places.items()}
+        def answers(start: int) -> Iterator[Prediction]:
+            some = slice(start, start + _CHUNK)
+            rows = {name: at[some] for name, at in places.items()}
             features = {n: tables[n].values[r] * (r >= 0)[:, None] for n, r in rows.items()}
-            for id_, scores in zip(some, self.bundle.probabilities(features), strict=True):
+            for id_, scores in zip(ids[some], self.bundle.probabilities(features), strict=True):
                 yield self._answer(id_, scores, options)
 
-        chunks = (ids[start : start + _CHUNK] for start in range(0, len(ids), _CHUNK))
-        return chain.from_iterable(map(answers, chunks))
+        return chain.from_iterable(map(answers, range(0, len(ids), _CHUNK)))
 
     def _answers(self, inputs: Iterable[Input], options: Options) -> Iterator[Prediction]:
         """A file's content is an .npz that holds one item's vector under each feature's name."""

@@ -11,11 +11,9 @@ from os2e import progress
 from os2e.arrays import FloatArray, Pixels
 from os2e.data.collection import COLLECTION, Collection, Item
 from os2e.data.decoding import thumbnail
-from os2e.data.ids import matches
 from os2e.data.listing import Rejected
 from os2e.data.shelf import Shelf, write_shelf
 from os2e.data.vectors import read_vectors
-from os2e.errors import UserError
 
 if TYPE_CHECKING:
     from os2e.video.describer import Describer
@@ -45,16 +43,12 @@ def write_given(files: Iterable[str], items: Sequence[Item], folder: Path) -> No
     """Features from the user's files, joined by id. An item that one file lacks has zeros there."""
     paths, known = [item.path for item in items], np.zeros(len(items), dtype=bool)
     for place, file in enumerate(progress.tracked(list(files))):
-        ids, values = read_vectors(file)
-        rows = matches(paths, ids)
-        found = np.array([row is not None for row in rows])
-        if found.mean() < 0.5:
-            raise UserError(
-                f"{file}: it has no id for {(~found).sum()} of {len(paths)} items, such as "
-                f'"{paths[found.argmin()]}"; its own look like "{ids[0]}"'
-            )
-        array = _new(folder, place, len(items), values.shape[1])
-        array[found] = values[[row for row in rows if row is not None]]
+        vectors = read_vectors(file)
+        rows = vectors.rows_of(paths, file)
+        found = rows >= 0
+        _new(folder, place, len(items), vectors.values.shape[1])[found] = vectors.values[
+            rows[found]
+        ]
         known |= found
     np.save(folder / _ERRORS, np.where(known, "", "no feature file has its id"))
 
