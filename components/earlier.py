@@ -1,12 +1,12 @@
 """The run that a rerun starts from."""
 
-from os2e.components.jobs import SETTINGS, Job, load_plan
+from os2e.components.jobs import Job, load_plan
 from os2e.data.cells import text_of
 from os2e.errors import UserError, suggest
 from os2e.settings.layers import Tree, parse
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
-from os2e.tracking.runs import find_run
+from os2e.tracking.runs import SETTINGS, find_run
 from os2e.tracking.store import connect
 
 

@@ -5,12 +5,13 @@ import shutil
 from kfp.dsl import HTML, Metrics, Output
 
 from os2e.components.declaration import component
-from os2e.components.jobs import SETTINGS, load_plan
+from os2e.components.jobs import load_plan
 from os2e.disk import link_tree
 from os2e.evaluation.summary import load_summary
 from os2e.outages import patience
 from os2e.tracking import stages
 from os2e.tracking.artifacts import SEAL, Artifacts
+from os2e.tracking.runs import SETTINGS
 from os2e.tracking.store import connect
 
 

@@ -12,9 +12,8 @@ from os2e.records import R, Record
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.checkpoints import kept_checkpoints
+from os2e.tracking.runs import PLAN
 from os2e.tracking.store import Store, connect
-
-PLAN, SETTINGS = "plan.json", "settings.yaml"
 
 
 class Job(Record):

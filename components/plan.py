@@ -14,7 +14,7 @@ from os2e.components.detection import jobs as detection_jobs
 from os2e.components.detection import materials as detection_materials
 from os2e.components.earlier import Earlier
 from os2e.components.execution import ending
-from os2e.components.jobs import PLAN, SETTINGS, Plan
+from os2e.components.jobs import Plan
 from os2e.components.planner import Planner
 from os2e.data import storage, uploads
 from os2e.errors import UserError, suggest
@@ -67,7 +67,7 @@ def plan_run(
         check_home_outside(storage.unescaped(data))
     if has_store():  # before any long download
         connect().check_artifact_store()
-    plan_jobs = _prepared(data, settings, earlier)
+    plan_jobs, notes = _prepared(data, settings, earlier)
 
     store, tree = connect(), settings.model_dump(mode="json")
     location, params = storage.printable(storage.unescaped(data)), _as_params(settings)
@@ -80,13 +80,14 @@ def plan_run(
     run_id = runs.open_run(store, f"{name}: {caption}" if caption else name, params, tags)
     try:
         artifacts = Artifacts(store, run_id)
-        artifacts.put(SETTINGS, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode())
+        artifacts.put(
+            runs.SETTINGS, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode()
+        )
         detects = schema is not Settings
         planner = Planner(store, run_id, earlier=earlier, shards=int(shards), detects=detects)
         plan_jobs(planner)
-        notes = list(_notes(settings)) if isinstance(settings, Settings) else []
         planned = Plan(run_id=run_id, data=data, preset=preset, jobs=planner.jobs, notes=notes)
-        artifacts.put(PLAN, planned.model_dump_json(indent=1).encode())
+        artifacts.put(runs.PLAN, planned.model_dump_json(indent=1).encode())
         whole = {job.name: job.run_id for job in planner.jobs if job.shard.total == 1}
         runs.link_stages(store, run_id, whole)
     except BaseException as error:
@@ -98,13 +99,14 @@ def plan_run(
 
 def _prepared(
     data: str, settings: AnySettings, earlier: Earlier | None
-) -> Callable[[Planner], None]:
-    """Find and check the run's materials, and return what plans its jobs."""
+) -> tuple[Callable[[Planner], None], list[str]]:
+    """Find and check the run's materials. Returns what plans its jobs, and notes for the user."""
     if isinstance(settings, Settings):
         photos = materials.find_materials(data, settings, earlier)
-        return partial(photo_jobs.plan_jobs, settings=settings, materials=photos)
+        notes = [*photos.notes, *_notes(settings)]
+        return partial(photo_jobs.plan_jobs, settings=settings, materials=photos), notes
     items = detection_materials.find_materials(data, settings, earlier)
-    return partial(detection_jobs.plan_jobs, settings=settings, materials=items)
+    return partial(detection_jobs.plan_jobs, settings=settings, materials=items), items.notes
 
 
 def _name_of(location: str) -> str:

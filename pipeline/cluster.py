@@ -7,7 +7,7 @@ from kfp import kubernetes
 from pydantic import Field, model_validator
 
 from os2e.components.declaration import IMAGE
-from os2e.environment import KFP_RUN_ID, RANKS
+from os2e.environment import KFP_RUN_ID, RANKS, USER
 from os2e.errors import UserError
 from os2e.records import Record
 
@@ -54,6 +54,8 @@ class Cluster(Record):
     s3_secret: ObjectName = "os2e-s3"
     mlflow_secret: ObjectName = "os2e-mlflow"
     mlflow_experiment: str = "os2e"
+    user: str | None = None
+    """Whose runs the tasks make."""
     retries: int = Field(2, ge=0)
     parallelism: int = Field(4, ge=1)
     shards: int = Field(1, ge=1, le=256)
@@ -104,6 +106,8 @@ class Cluster(Record):
         ):
             kubernetes.use_secret_as_env(task, secret, {key: key for key in keys}, optional)
         task.set_env_variable("MLFLOW_EXPERIMENT_NAME", self.mlflow_experiment)
+        if self.user:
+            task.set_env_variable(USER, self.user)
         kubernetes.use_field_path_as_env(task, KFP_RUN_ID, "metadata.labels['pipeline/runid']")
         kubernetes.add_pod_label(task, "app.kubernetes.io/part-of", "os2e")
         kubernetes.add_pod_label(task, "app.kubernetes.io/component", "task")

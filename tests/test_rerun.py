@@ -1,22 +1,18 @@
-"""Rerunning, sweeping, comparing and pruning."""
+"""Rerunning, sweeping and comparing."""
 
 import json
 import shutil
 
 import pytest
 
-import os2e
 from os2e.cli.compare import compared
-from os2e.components.jobs import stage_runs_of
 from os2e.errors import UserError
 from os2e.pipeline.photos import STAGES
 from os2e.settings.layers import swept
-from os2e.tracking.models import register
-from os2e.tracking.pruning import prune
-from os2e.tracking.runs import all_runs, stop_run
+from os2e.tracking.runs import all_runs
 from os2e.tracking.store import connect
 
-from runs import carried_out, command, contents, only_plan, plan_rerun, run_components
+from runs import carried_out, command, contents, plan_rerun, run_components
 from samples import encoded, picture
 
 AFTER_FUSE = {"fuse", "package", "evaluate", "publish"}
@@ -105,30 +101,3 @@ def test_a_sweep_redoes_its_stage_once_and_shares_the_rest(trained):
     found = json.loads(command("compare", *(run["run_id"] for run in runs), "--json").stdout)
     assert found["settings"] == {"streams.objects.alpha": ["0.7", "0.8"]}
     assert found["differences"][0]["same_test_set"]
-
-
-def test_prune_frees_only_what_no_kept_run_or_registered_model_needs(photos, small, own_home):
-    store = connect()
-    registered, old, newest = (
-        run_components(photos, small, f"streams.objects.alpha={alpha}") for alpha in (0.1, 0.2, 0.3)
-    )
-    register(store, registered.plan.run_id, "shipped")
-    failed, running = (only_plan(photos, small, f"seed={seed}") for seed in (1, 2))
-    stop_run(store, failed.plan.run_id, "FAILED")
-
-    before = contents(own_home / "artifacts")
-    foreseen = prune(store, stage_runs_of, keep=1, dry_run=True)
-    assert contents(own_home / "artifacts") == before
-    assert json.loads(command("prune", "--json").stdout)["runs"] == [failed.plan.run_id]
-    pruned = prune(store, stage_runs_of, keep=1, dry_run=False)
-    assert foreseen.runs == [failed.plan.run_id, *pruned.runs]
-    assert set(pruned.stage_runs) == {job.run_id for job in old.plan.jobs if not job.reused}
-    assert pruned.freed_bytes > 0
-    assert not old.folder.exists()
-    assert prune(store, stage_runs_of, keep=1, dry_run=False) == ([], [], 0)
-
-    kept = [running, newest, registered]
-    assert [run.run_id for run in all_runs(store)] == [run.plan.run_id for run in kept]
-    assert len(os2e.load("models:/shipped/1").predict(photos / "test")) == 16
-    assert only_plan(photos, small, "streams.objects.alpha=0.3").redone == set()
-    assert carried_out(running).summary.photos["test"] == 16

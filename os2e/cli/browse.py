@@ -10,9 +10,11 @@ from typing import Annotated
 from typer import Option
 
 from os2e.cli import options
+from os2e.cli.naming import named
 from os2e.cli.output import percent, print_json, print_some, print_table, say, tell
 from os2e.cli.ports import check_free
 from os2e.disk import is_full, release_reserve
+from os2e.environment import user_name
 from os2e.home import home
 
 
@@ -55,7 +57,7 @@ def report(
     from os2e.tracking.store import connect
 
     store = connect(create=False)
-    page = run_artifact(store, find_run(store, run).run_id, "report.html")
+    page = run_artifact(store, find_run(store, named(run)).run_id, "report.html")
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         page = Path(shutil.copy(page, output))
@@ -83,6 +85,9 @@ def prune(
         int | None,
         Option(min=0, metavar="N", help="Also delete all but the newest N finished runs."),
     ] = None,
+    all_users: Annotated[
+        bool, Option("--all-users", help="On a shared server, prune everyone's runs.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -93,7 +98,8 @@ def prune(
 
     if is_full(home()):
         release_reserve(home())
-    pruned = pruning.prune(connect(create=False), stage_runs_of, keep=keep, dry_run=dry_run)
+    store = connect(create=False)
+    pruned = pruning.prune(store, stage_runs_of, keep=keep, dry_run=dry_run, all_users=all_users)
     if as_json:
         print_json(pruned._asdict())
         return
@@ -104,3 +110,5 @@ def prune(
     print_some(pruned.runs)
     if keep is None:
         say("Finished runs were kept; --keep N deletes the older ones.")
+    if not (all_users or store.is_own):
+        say(f'Only the runs of "{user_name()}" were pruned; --all-users takes everyone\'s.')

@@ -7,6 +7,7 @@ from typing import Any
 from os2e.cli.cluster_options import Destination, Pods
 from os2e.cli.outcome import outcome_as_json, print_outcome
 from os2e.cli.output import print_json, say, tell
+from os2e.environment import user_name
 from os2e.errors import UserError
 from os2e.pipeline.submission import Backend, kfp_cron
 from os2e.tracking.runs import stop_owned
@@ -23,7 +24,7 @@ class Sender:
         self._destination, self._as_json = destination, as_json
         self._shown: dict[str, Any] = {}
         self._cron = kfp_cron(destination.schedule) if destination.schedule else None
-        self.cluster = pods.cluster()
+        self.cluster = pods.cluster().model_copy(update={"user": user_name()})
         served = os.environ.get("MLFLOW_TRACKING_URI", "").startswith(("http://", "https://"))
         self.store: Store | None = connect() if served else None
         self._backend = Backend(

@@ -1,11 +1,12 @@
 """MLflow's clients, made to name the setting at fault and to wait out an outage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 
 from os2e.errors import UserError
@@ -37,6 +38,21 @@ class PatientClient:
                     f"MLFLOW_TRACKING_TOKEN{causes if status == 403 else ''}"
                 ) from error
             raise
+
+
+def paged(search: Callable[..., Any]) -> Iterator[Any]:
+    token = None
+    while True:
+        yield from (page := search(page_token=token))
+        if not (token := page.token):
+            return
+
+
+def search_runs(
+    client: Any, experiments: Sequence[str], query: str, view: int = ViewType.ACTIVE_ONLY
+) -> Iterator[Any]:
+    """Newest first."""
+    return paged(partial(client.search_runs, list(experiments), query, view, max_results=200))
 
 
 def check_reachable(uri: str) -> None:

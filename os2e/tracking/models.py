@@ -6,6 +6,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import mlflow
 from mlflow.exceptions import MlflowException
@@ -97,11 +98,20 @@ def _registered_run(store: Store, uri: str) -> str:
         raise UserError(f"{uri}: expected models:/NAME/VERSION or models:/NAME@ALIAS")
     name, number, alias = match.groups()
     try:
-        if alias:
-            return str(store.client.get_model_version_by_alias(name, alias).run_id)
         if number == "latest":
             versions = store.client.get_registered_model(name).latest_versions
             number = max((int(found.version) for found in versions), default=1)
-        return str(store.client.get_model_version(name, str(number)).run_id)
+        if alias:
+            found = store.client.get_model_version_by_alias(name, alias)
+        else:
+            found = store.client.get_model_version(name, str(number))
     except MlflowException as error:
         raise UserError(f"{uri}: {error.message}") from error
+    if not (run_ids := runs_behind(found)):
+        raise UserError(f"{uri}: it was not registered from a run of os2e")
+    return run_ids[-1]
+
+
+def runs_behind(model_version: Any) -> list[str]:
+    """The runs that a registered version names. The last holds its files."""
+    return re.findall(r"(?<![\w-])[0-9a-f]{32}\b", f"{model_version.run_id} {model_version.source}")

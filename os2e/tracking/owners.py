@@ -12,7 +12,6 @@ from filelock import BaseFileLock, FileLock, Timeout
 from os2e.environment import KFP_RUN_ID, in_task_process
 from os2e.tracking.store import Store
 
-OWNER = "os2e.owner"
 LOCAL = "process-"
 
 

@@ -5,15 +5,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from os2e.environment import user_name
 from os2e.errors import DamagedError, UserError
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
-from os2e.tracking.owners import OWNER, dead_owners, this_owner
+from os2e.tracking.owners import dead_owners, this_owner
 from os2e.tracking.store import Store
+from os2e.tracking.tags import FORMAT, OPENED_BY, OWNER, PIPELINE_RUNS, USER
 
-_FORMAT = "os2e.format_version"
+PLAN, SETTINGS = "plan.json", "settings.yaml"
 _FORMAT_VERSION = "1"
-PIPELINE_RUNS = f"tags.`{_FORMAT}` != ''"
 
 
 class RunSummary(NamedTuple):
@@ -24,10 +25,15 @@ class RunSummary(NamedTuple):
     params: dict[str, str]
     metrics: dict[str, float]
 
+    def __str__(self) -> str:
+        """Enough for a person to tell whether it is the run that they meant."""
+        kind = "detector" if "pipeline" in self.params else "recogniser"
+        return f'the {kind} of run {self.run_id[:8]}, "{self.name}" ({self.started:%Y-%m-%d %H:%M})'
+
 
 def open_run(store: Store, name: str, params: Mapping[str, str], tags: Mapping[str, str]) -> str:
     stop_orphans(store)
-    tags = {**tags, _FORMAT: _FORMAT_VERSION, OWNER: this_owner(store)}
+    tags = {**tags, FORMAT: _FORMAT_VERSION, OWNER: this_owner(store), USER: user_name()}
     run = store.client.create_run(store.runs_experiment, tags=tags, run_name=name)
     store.log_params(run.info.run_id, params)
     return str(run.info.run_id)
@@ -84,15 +90,28 @@ def find_run(store: Store, run: str, *, finished: bool = True) -> RunSummary:
     return matches[0]
 
 
+def pipeline_run(store: Store, run_id: str) -> RunSummary | None:
+    """That run, or for a stage's run the one that opened it. None if it is deleted or pruned."""
+    run_id = store.client.get_run(run_id).data.tags.get(OPENED_BY, run_id)
+    found = store.search(store.runs_experiment, f"attributes.run_id = '{run_id}'")
+    return next(map(_summary, found), None)
+
+
 def run_artifact(store: Store, run_id: str, name: str) -> Path:
     """A file or folder of a finished run, checked against its seal."""
     try:
         return Artifacts(store, run_id).verified(name)
     except DamagedError as error:
-        raise UserError(
-            f"{error.path} is damaged or gone; make it anew with: "
-            f"os2e rerun {run_id[:8]} --stage publish"
-        ) from error
+        raise UserError(f"{error.path} is damaged or gone; {_way_back(store, run_id)}") from error
+
+
+def _way_back(store: Store, run_id: str) -> str:
+    """How to get a run's files again."""
+    run = pipeline_run(store, run_id)
+    files = Artifacts(store, run.run_id if run else run_id)
+    if run and all(files.fetch(name).exists() for name in (PLAN, SETTINGS)):
+        return f"make a new run that has it with: os2e rerun {run.run_id[:8]} --stage publish"
+    return "its run cannot be redone, so train again with os2e run or os2e detect"
 
 
 def _summary(run: Any) -> RunSummary:

@@ -2,17 +2,16 @@
 
 from pathlib import Path
 
+from os2e.environment import user_name
 from os2e.errors import DamagedError
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import Store
-
-_KEY = "os2e.key"
-OPENED_BY = "os2e.opened_by"
+from os2e.tracking.tags import KEY, OPENED_BY, USER
 
 
 def find_reusable(store: Store, key: str) -> str | None:
     """The newest finished run with this key whose outputs are intact."""
-    query = f"tags.`{_KEY}` = '{key}' and attributes.status = 'FINISHED'"
+    query = f"tags.`{KEY}` = '{key}' and attributes.status = 'FINISHED'"
     found = (run.info.run_id for run in store.search(store.stages_experiment, query))
     return next((run_id for run_id in found if Artifacts(store, run_id).is_intact()), None)
 
@@ -26,14 +25,15 @@ def is_reusable(store: Store, run_id: str) -> bool:
 
 def unfinished_alike(store: Store, run_id: str) -> list[str]:
     """The unfinished runs that have this one's key, itself among them, newest first."""
-    key = store.client.get_run(run_id).data.tags[_KEY]
-    query = f"tags.`{_KEY}` = '{key}' and attributes.status != 'FINISHED'"
+    key = store.client.get_run(run_id).data.tags[KEY]
+    query = f"tags.`{KEY}` = '{key}' and attributes.status != 'FINISHED'"
     return [run.info.run_id for run in store.search(store.stages_experiment, query)]
 
 
 def schedule(store: Store, name: str, key: str, pipeline_run_id: str) -> str:
     """Open a run for work to come, so that later jobs' keys can name it."""
-    tags = {_KEY: key, OPENED_BY: pipeline_run_id, "os2e.stage": name.partition("/")[0]}
+    tags = {KEY: key, OPENED_BY: pipeline_run_id, "os2e.stage": name.partition("/")[0]}
+    tags[USER] = user_name()
     run = store.client.create_run(store.stages_experiment, tags=tags, run_name=name)
     store.set_status(run.info.run_id, "SCHEDULED")
     return str(run.info.run_id)

@@ -1,11 +1,10 @@
 """The connection to MLflow: the user's server, or SQLite and a folder in the os2e home."""
 
-import json
 import logging
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
@@ -14,19 +13,17 @@ from urllib.parse import quote
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, ViewType
+from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 
 from os2e.data import s3
 from os2e.errors import UserError
 from os2e.home import home
 from os2e.outages import despite_outages
-from os2e.tracking.client import PatientClient, check_reachable, without_sign_in
+from os2e.tracking.client import PatientClient, check_reachable, search_runs, without_sign_in
+from os2e.tracking.experiments import open_experiments
+from os2e.tracking.tags import PRUNED
 
-VIEW = "os2e"
-"""A saved view of the runs' table. MLflow's own shows no metric."""
-_COLUMNS = ["metrics.`mean_accuracy`", "metrics.`map`", "metrics.`val_mean_accuracy`"]
-_VIEW_TAG = {f"mlflow.sharedViewState.{VIEW}": json.dumps({"selectedColumns": _COLUMNS})}
 _MAX_PARAM_CHARS = 5000
 # MLflow stores absolute paths in these.
 _PATH_COLUMNS = (
@@ -59,8 +56,9 @@ class Store:
                 self.client: Any = MlflowClient(self.uri, self.uri)
                 if self.is_served:
                     self.client = PatientClient(self.client, self.uri)
-                self.runs_experiment = self._experiment(experiment, _VIEW_TAG)
-                self.stages_experiment = self._experiment(f"{experiment} stages", {})
+                location = (folder / "artifacts").as_uri() if self.is_own else None
+                found = open_experiments(self.client, experiment, location)
+                self.runs_experiment, self.stages_experiment = found
             except MlflowException as error:
                 raise UserError(
                     f"cannot use MLflow at {without_sign_in(self.uri)} ({error.error_code}); "
@@ -98,29 +96,10 @@ class Store:
     def status(self, run_id: str) -> str:
         return str(self.client.get_run(run_id).info.status)
 
-    def search(
-        self, experiment: str, query: str, view: int = ViewType.ACTIVE_ONLY
-    ) -> Iterator[Any]:
-        """Runs, newest first."""
-        return paged(partial(self.client.search_runs, [experiment], query, view, max_results=200))
-
-    def _experiment(self, name: str, tags: dict[str, str]) -> str:
-        found = self.client.get_experiment_by_name(name)
-        if found is None:
-            location = (self.folder / "artifacts").as_uri() if self.is_own else None
-            tags = {"mlflow.experimentKind": "custom_model_development", **tags}
-            try:
-                return str(self.client.create_experiment(name, location, tags))
-            except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                    raise
-                return self._experiment(name, tags)  # another machine was first
-        if found.lifecycle_stage == "deleted":
-            raise UserError(
-                f'the MLflow experiment "{name}" is deleted; restore it, or name another in '
-                "MLFLOW_EXPERIMENT_NAME"
-            )
-        return str(found.experiment_id)
+    def search(self, experiment: str, query: str) -> Iterator[Any]:
+        """Runs, newest first, but for those that are deleted or being pruned."""
+        found = search_runs(self.client, [experiment], query)
+        return (run for run in found if PRUNED not in run.data.tags)
 
     def _follow_a_move(self) -> None:
         marker, here = self.folder / "location.txt", self.folder.as_uri()
@@ -133,14 +112,6 @@ class Store:
                     update = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
                     db.execute(update, (f"{before}/artifacts", f"{here}/artifacts"))
         marker.write_text(here)
-
-
-def paged(search: Callable[..., Any]) -> Iterator[Any]:
-    token = None
-    while True:
-        yield from (page := search(page_token=token))
-        if not (token := page.token):
-            return
 
 
 def experiment_name() -> str:

@@ -6,8 +6,9 @@ from typing import NoReturn
 from urllib.parse import quote, urlencode
 
 from os2e.tracking.client import without_sign_in
-from os2e.tracking.owners import OWNER
-from os2e.tracking.store import VIEW, Store
+from os2e.tracking.experiments import VIEW
+from os2e.tracking.store import Store
+from os2e.tracking.tags import OWNER
 
 
 def runs_page(store: Store, server: str, *, owner: str | None = None) -> str:

@@ -1,0 +1,17 @@
+"""The tags that os2e keeps on MLflow's runs."""
+
+FORMAT = "os2e.format_version"
+"""Only pipeline runs have it."""
+OWNER = "os2e.owner"
+"""The process or KFP run that carries a pipeline run out."""
+USER = "mlflow.user"
+KEY = "os2e.key"
+OPENED_BY = "os2e.opened_by"
+"""The pipeline run that a stage run was first needed for. Only stage runs have it."""
+KEEP = "keep"
+"""The user's own, to save a run from `prune`."""
+PRUNED = "os2e.pruned"
+"""Set before a run's files go. The run is marked deleted only once they have."""
+
+PIPELINE_RUNS = f"tags.`{FORMAT}` != ''"
+STAGE_RUNS = f"tags.`{OPENED_BY}` != ''"
