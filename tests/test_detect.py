@@ -212,6 +212,22 @@ def test_feature_files_in_another_order_keep_their_own_names(tmp_path):
     assert second.events["A"].shares == pytest.approx(first.events["A"].shares, abs=1e-3)
 
 
+def test_prediction_joins_ids_as_training_does(tmp_path):
+    given = write_features(tmp_path, seed=5)
+    sight = dict(np.load(given["features"][0]))
+    np.savez(given["features"][0], **sight | {"ids": [f"HVC{i:03}" for i in sight["ids"]]})
+    run = run_detection(tmp_path / "train.csv", **given)
+    ranked = {int(r["path"]): float(r["score"]) for r in table(run.folder / "rankings" / "A.csv")}
+    for files in (given["features"], given["features"][::-1]):
+        answers = os2e.load(run.bundle).predict(files)
+        scores = {int(a["path"].removeprefix("HVC")): a["scores"]["A"] for a in answers}
+        assert len(answers) == 300
+        assert {item: scores[item] for item in ranked} == pytest.approx(ranked, abs=1e-9)
+
+    told = command("predict", "latest", *files, "--json").stderr
+    assert f'latest is the detector of run {run.plan.run_id[:8]}, "train.csv quick' in told
+
+
 def test_the_linear_path_ships(tmp_path):
     given = write_features(tmp_path, seed=3)
     limits = ("kernel.max_exact_items=100", "kernel.components=60")

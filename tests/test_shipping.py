@@ -2,8 +2,10 @@ import base64
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,16 +14,18 @@ import onnxruntime
 import pytest
 import requests
 import torch
+from fastapi.testclient import TestClient
 
 import os2e
 from os2e.data.decoding import decode
 from os2e.errors import UserError
+from os2e.inference.server import create_app
 from os2e.inference.views import crops
 from os2e.tracking.models import register
 from os2e.tracking.store import connect
 
-from runs import OS2E, command, run_components
-from samples import as_input, picture
+from runs import OS2E, command, contents, run_components, started, wait_until
+from samples import as_input, flat_png, picture
 from servers import Server, free_port
 from test_engine import plain_crops
 
@@ -57,6 +61,18 @@ def test_each_file_gets_one_result_or_one_error_in_order(trained, files, expecte
     assert [answer["path"] for answer in answers] == list(map(str, paths))
     assert [set(answer) for answer in answers[1:4]] == [{"path", "error"}] * 3
     assert_same(answers[::4], expected[:2])
+
+
+def test_one_files_bytes_are_one_file(trained, files, expected):
+    recogniser, content = os2e.load(trained.bundle), files[0].read_bytes()
+    for given in (content, bytearray(content), [memoryview(content)]):
+        assert_same(recogniser.predict_bytes(given), expected[:1])
+    assert_same(recogniser.predict_files(files[0]), expected[:1])
+    with pytest.raises(TypeError, match="use predict_bytes"):
+        recogniser.predict(content)
+    for path in (files[0], [str(files[0])]):
+        with pytest.raises(TypeError, match=r"use predict$"):
+            recogniser.predict_bytes(path)
 
 
 def test_prediction_streams(trained, files):
@@ -120,6 +136,21 @@ def test_an_export_predicts_alone_and_its_onnx_graph_agrees(trained, files, expe
     assert graph.run(None, {"crops": batch[:1]})[0] == pytest.approx(wanted[:1], abs=1e-4)
 
 
+def test_an_export_fills_the_current_folder_and_clears_up_after_a_killed_one(trained, tmp_path):
+    (here := tmp_path / "here").mkdir()
+    for folder in (tmp_path / "new", here):
+        export = started("export", trained.bundle, folder)
+        wait_until(lambda: list(tmp_path.rglob(".os2e-*/folder/bundle.json")), export)
+        export.kill()
+        export.communicate()
+        assert not (folder / "bundle.json").exists()
+        shell_is_in = here.stat().st_ino
+        command("export", trained.bundle, "." if folder == here else folder, "--no-onnx", cwd=here)
+        assert contents(folder) == contents(trained.bundle)
+        assert here.stat().st_ino == shell_is_in
+        assert list(tmp_path.rglob(".os2e-*")) == []
+
+
 def test_a_damaged_or_newer_bundle_is_refused_with_its_cause(trained, tmp_path):
     bundle = shutil.copytree(trained.bundle, tmp_path / "bundle")
     for weights in bundle.glob("*/source.safetensors"):
@@ -175,7 +206,10 @@ def test_mlflows_own_server_runs_the_model_from_the_code_that_it_carries(trained
 
 def test_the_server_agrees_and_takes_only_bytes_up_to_its_limit(trained, files, expected):
     url = f"http://127.0.0.1:{(port := free_port())}"
-    with Server([OS2E, "serve", trained.bundle, "--port", port, "--max-mb", 1], f"{url}/health"):
+    serve = [OS2E, "serve", trained.bundle, "--port", port, "--max-mb", 1]
+    with Server(serve, f"{url}/health") as server:
+        with socket.create_connection(("127.0.0.1", port)) as dropped:
+            dropped.sendall(b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 999\r\n\r\nhalf")
 
         def post(body, query=""):
             return requests.post(f"{url}/predict{query}", data=body)
@@ -191,3 +225,27 @@ def test_the_server_agrees_and_takes_only_bytes_up_to_its_limit(trained, files, 
         assert post(iter([bytes(10**6), b"undeclared"])).status_code == 413
         assert requests.post(f"{url}/predict", files={"photo": b"x"}).status_code == 415
         assert "cannot listen" in command("serve", trained.bundle, "--port", port, status=2).stderr
+        assert "Traceback" not in server.log()
+
+
+def test_a_huge_photo_holds_up_no_ordinary_one(trained, files, expected, monkeypatch):
+    recogniser, huge = os2e.load(trained.bundle), flat_png(8000)
+    decoding, released = threading.Event(), threading.Event()
+
+    def held_up(content, short_side):
+        if content == huge:
+            decoding.set()
+            assert released.wait(60)
+        return decode(content, short_side)
+
+    monkeypatch.setattr("os2e.inference.recogniser.decode", held_up)
+    with (
+        TestClient(create_app(recogniser, max_bytes=10**6)) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        slow = pool.submit(client.post, "/predict", content=huge)
+        assert decoding.wait(60)
+        assert_same([client.post("/predict", content=files[0].read_bytes()).json()], expected[:1])
+        assert not slow.done()
+        released.set()
+        assert slow.result().status_code == 200

@@ -8,8 +8,8 @@ from typer import Option
 from os2e.cli import options
 from os2e.cli.output import cost, percent, print_json, print_table, tell
 from os2e.cli.run import Register, run_here
-from os2e.disk import check_empty
 from os2e.errors import UserError
+from os2e.new_folders import check_empty, staged_folder
 
 _KEPT = ("rankings", "nist", "tables", "report.html")
 
@@ -73,7 +73,7 @@ def _copy_results(run_id: str, folder: Path) -> None:
     from os2e.tracking.runs import run_artifact
     from os2e.tracking.store import connect
 
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in _KEPT:
-        found = run_artifact(connect(), run_id, name)
-        (shutil.copytree if found.is_dir() else shutil.copy)(found, folder / name)
+    with staged_folder(folder) as staged:
+        for name in _KEPT:
+            found = run_artifact(connect(), run_id, name)
+            (shutil.copytree if found.is_dir() else shutil.copy)(found, staged / name)

@@ -3,13 +3,14 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Option
 
 import os2e
 from os2e.cli import options
 from os2e.cli.cluster_options import Destination, Pods, grouped
+from os2e.cli.naming import named
 from os2e.cli.output import percent, say
 from os2e.cli.submit import send_labelling
 from os2e.errors import UserError
@@ -59,6 +60,7 @@ def predict(
         asked["fast"] = True
     if destination.is_remote(pods) and not output:
         raise UserError("say where the cluster is to put the labels: --output s3://BUCKET/FOLDER")
+    model = named(model)
     if output:
         from os2e.data.storage import absolute
         from os2e.inference.archive import Request
@@ -92,6 +94,7 @@ def _label_here(request: "Request", device: str, as_json: bool) -> None:
     from os2e.outages import patience
 
     archive, recogniser = Archive(request), os2e.load(request.model, device=device)
+    recogniser.check(cast("Options", request.options))
     with Bars().single("labelling"):
         left = archive.plan(recogniser.folder, shards=1)
         with patience():

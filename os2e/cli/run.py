@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from os2e.cli import options
 from os2e.cli.cluster_options import Destination, Pods, grouped
+from os2e.cli.naming import named
 from os2e.cli.output import print_json, tell
 from os2e.cli.submit import send_orders
 from os2e.errors import UserError
@@ -52,7 +53,7 @@ def rerun(
 
     if destination.host and register:
         raise UserError("--register works on this machine's runs; use MLflow's UI for a cluster's")
-    orders = rerun_orders(run, stage, config, assignments or ())
+    orders = rerun_orders(named(run), stage, config, assignments or ())
     if destination.is_remote(pods):
         send_orders(orders, destination, pods, as_json)
     else:

@@ -2,16 +2,16 @@
 
 import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Argument, Option
 
 import os2e
 from os2e.cli import options
+from os2e.cli.naming import named
 from os2e.cli.output import say, tell
 from os2e.cli.ports import check_free
-from os2e.disk import check_empty
+from os2e.new_folders import check_empty, staged_folder
 
 
 def export(
@@ -23,15 +23,13 @@ def export(
     from os2e.inference.predictor import is_detector
 
     check_empty(folder)
-    bundle = os2e.load(model, device="cpu").folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder.parent) as scratch:  # so that a failure leaves no half
-        staged = Path(shutil.copytree(bundle, Path(scratch, "bundle")))
+    bundle = os2e.load(named(model), device="cpu").folder
+    with staged_folder(folder) as staged:
+        shutil.copytree(bundle, staged, dirs_exist_ok=True)
         if onnx and not is_detector(staged):
             from os2e.inference.onnx import export_onnx
 
             export_onnx(staged, staged / "model.onnx")
-        staged.replace(folder)
     say(str(folder))
 
 
@@ -49,6 +47,6 @@ def serve(
 
     from os2e.inference.server import create_app
 
-    app = create_app(os2e.load(model, device=device), max_bytes=int(max_mb * 10**6))
+    app = create_app(os2e.load(named(model), device=device), max_bytes=int(max_mb * 10**6))
     tell(f"Try: curl --data-binary @photo.jpg http://{host}:{port}/predict")
     uvicorn.run(app, host=host, port=port, log_level="warning")

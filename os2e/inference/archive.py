@@ -53,24 +53,32 @@ class Request(Record):
     part_size: int = _MEAN_PART_SIZE
 
     def check(self) -> None:
-        if any(f"{self.output}/".startswith(f"{path}/") for path in self.paths):
-            raise UserError(f"{self.output} lies among the photos; choose another folder")
+        """Refuse an output among the photos, even by way of a link."""
+        output = storage.real(self.output)
+        for path in self.paths:
+            if any(f"{output}/".startswith(f"{each}/") for each in storage.real_folders(path)):
+                raise UserError(f"{self.output} lies among the photos; choose another folder")
 
 
 class Archive:
     def __init__(self, request: Request) -> None:
-        request.check()
         self._request = request
 
     def plan(self, bundle: Path, shards: int) -> list[int]:
         """Deal the missing parts out to the shards, and return the shards that got any."""
+        self._request.check()
+        clips = is_detector(bundle)
+        for path in self._request.paths:  # before anything is written
+            first = next(iter(files_at(path, clips=clips)), None)
+            if first is None or not (first.parts or storage.is_file(path)):
+                raise UserError(f"{path}: no photos found here")
         present = self._names()
         self._claim(bundle, present)
         for name in present:
             if name == _DONE or name.startswith(f"{_WORK}/"):
                 storage.delete(self._at(name))
         wanted, missing = [], 0
-        for part in _parts(self._files(clips=is_detector(bundle)), self._request.part_size):
+        for part in _parts(self._files(clips=clips), self._request.part_size):
             identity = json.dumps([(file.location, file.etag or stamp(file)) for file in part])
             wanted.append(name := f"part-{hashlib.sha256(identity.encode()).hexdigest()[:20]}")
             if f"{name}.parquet" not in present:
@@ -99,6 +107,7 @@ class Archive:
         for name in present - wanted:
             if name.startswith("part-") and name.endswith(".parquet"):
                 storage.delete(self._at(name))
+        storage.delete_partial(self._request.output)
         storage.write(self._at(_DONE), b"")
 
     def _claim(self, bundle: Path, present: Sequence[str]) -> None:
@@ -109,7 +118,9 @@ class Archive:
             "model": hashlib.sha256(" ".join(path_digests(files)).encode()).hexdigest(),
             **self._request.model_dump(include={"paths", "options"}),
         }
-        if present and (_MARKER not in present or self._read(_MARKER) != mine):
+        # A marker with no labels beside it, as from a command that stopped early, claims nothing.
+        held = [name for name in present if name != _MARKER and not name.startswith(f"{_WORK}/")]
+        if (present and _MARKER not in present) or (held and self._read(_MARKER) != mine):
             raise UserError(
                 f"{self._request.output} holds other files, or the labels of another model, "
                 "archive or options; choose an empty folder"
@@ -118,11 +129,8 @@ class Archive:
 
     def _files(self, *, clips: bool) -> Iterator[File]:
         for path in dict.fromkeys(self._request.paths):
-            file = None
             for file in files_at(path, clips=clips):
                 yield file._replace(etag=file.etag or storage.etag(file.location))
-            if file is None or not (file.parts or storage.is_file(path)):
-                raise UserError(f"{path}: no photos found here")
 
     def _names(self, folder: str = "") -> list[str]:
         location = self._at(folder)

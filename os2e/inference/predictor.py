@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import NamedTuple, NotRequired, TypedDict, Unpack
 
 from os2e.data import storage
+from os2e.data.decoding import decoding_cost
 from os2e.data.listing import files_at
 from os2e.errors import UserError
 
 Location = str | os.PathLike[str]
+Content = bytes | bytearray | memoryview
 DETECTOR_MANIFEST = "detector.json"
+_USUAL_SHORT_SIDE = 256
 
 
 class Moment(TypedDict):
@@ -80,19 +83,26 @@ class Predictor(ABC):
         return self._answers(self._found(listed(paths)), options)
 
     def predict_files(
-        self, files: Iterable[str], **options: Unpack[Options]
+        self, files: Location | Iterable[Location], **options: Unpack[Options]
     ) -> Iterator[Prediction]:
         """Like `predict_each`, for what is known to be files: it spares S3 a request for each."""
         self.check(options)
-        return self._answers((Input(storage.printable(file), file) for file in files), options)
+        paths = (os.fspath(file) for file in listed(files))
+        inputs = (Input(storage.printable(path), path) for path in paths)
+        return self._answers(inputs, options)
 
     def predict_bytes(
-        self, photos: Iterable[bytes], **options: Unpack[Options]
+        self, photos: Content | Iterable[Content], **options: Unpack[Options]
     ) -> list[Prediction]:
-        """Like `predict`, for files' contents. Each `path` is the file's position."""
+        """Like `predict`, for one file's content or several. Each `path` is the file's position."""
         self.check(options)
-        inputs = (Input(str(place), bytes(content)) for place, content in enumerate(photos))
+        each = [photos] if isinstance(photos, Content | str | os.PathLike) else photos
+        inputs = (Input(str(place), _content(photo)) for place, photo in enumerate(each))
         return list(self._answers(inputs, options))
+
+    def cost(self, content: bytes) -> float:
+        """From its header, about how long a file takes to read, in megapixels of a plain PNG."""
+        return decoding_cost(content, _USUAL_SHORT_SIDE)
 
     def check(self, options: Options) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
@@ -117,4 +127,14 @@ def is_detector(bundle: Path) -> bool:
 
 
 def listed(paths: Location | Iterable[Location]) -> Iterable[Location]:
+    if isinstance(paths, Content):
+        raise TypeError("predict takes paths; for a file's content, use predict_bytes")
     return [paths] if isinstance(paths, str | os.PathLike) else paths
+
+
+def _content(photo: object) -> bytes:
+    try:
+        return photo if isinstance(photo, bytes) else bytes(memoryview(photo))  # type: ignore[arg-type]
+    except TypeError as error:
+        kind = type(photo).__name__
+        raise TypeError(f"predict_bytes takes bytes, not {kind}; for paths, use predict") from error

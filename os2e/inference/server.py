@@ -1,15 +1,31 @@
 """An HTTP service that takes a photo's bytes, and nothing else, and answers with its event."""
 
 import asyncio
+import math
+import os
+import sys
 from collections.abc import Awaitable, Callable
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
 
 from fastapi import FastAPI, HTTPException, Request
+from starlette.requests import ClientDisconnect
 
 from os2e.errors import UserError
 from os2e.inference.predictor import Options, Prediction, Predictor
 
-_MAX_BATCH = 32
+
+class _Lane(NamedTuple):
+    """Requests of like cost, which wait only for each other."""
+
+    max_cost: float
+    """As `Predictor.cost` counts it."""
+    max_batch: int
+    niceness: int
+
+
+_LANES = (_Lane(3, 32, 0), _Lane(50, 2, 10), _Lane(math.inf, 1, 15))
 _PHOTO_BODY = {
     "requestBody": {
         "required": True,
@@ -21,7 +37,7 @@ _PHOTO_BODY = {
 def create_app(recogniser: Predictor, *, max_bytes: int) -> FastAPI:
     # FastAPI's documentation pages would load scripts from other hosts.
     app = FastAPI(title="os2e", docs_url=None, redoc_url=None)
-    answer = _batched(recogniser)
+    lanes = [_batched(recogniser, lane) for lane in _LANES]
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
@@ -38,7 +54,10 @@ def create_app(recogniser: Predictor, *, max_bytes: int) -> FastAPI:
             recogniser.check(options)
         except UserError as error:
             raise HTTPException(400, str(error)) from error
-        prediction = await answer(await _body(request, max_bytes), options)
+        photo = await _body(request, max_bytes)
+        cost = await asyncio.to_thread(recogniser.cost, photo)
+        answer = lanes[sum(cost > lane.max_cost for lane in _LANES)]
+        prediction = await answer(photo, options)
         if "error" in prediction:
             raise HTTPException(422, prediction["error"])
         return {key: value for key, value in prediction.items() if key != "path"}
@@ -51,16 +70,24 @@ async def _body(request: Request, max_bytes: int) -> bytes:
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > max_bytes:
-            raise too_large
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > max_bytes:
+                raise too_large
+    except ClientDisconnect as error:
+        raise HTTPException(400, "the upload was dropped") from error
     return bytes(body)
 
 
-def _batched(recogniser: Predictor) -> Callable[[bytes, Options], Awaitable[Prediction]]:
+def _batched(
+    recogniser: Predictor, lane: _Lane
+) -> Callable[[bytes, Options], Awaitable[Prediction]]:
     """Requests that arrive while the networks are busy share the next batch."""
-    busy = asyncio.Lock()
+    busy, worker = (
+        asyncio.Lock(),
+        ThreadPoolExecutor(1, initializer=partial(_give_way, lane.niceness)),
+    )
     waiting: dict[tuple[object, ...], list[tuple[bytes, asyncio.Future[Prediction]]]] = {}
 
     async def answer(photo: bytes, options: Options) -> Prediction:
@@ -69,11 +96,11 @@ def _batched(recogniser: Predictor) -> Callable[[bytes, Options], Awaitable[Pred
         queue.append((photo, mine))
         async with busy:
             while not mine.done():
-                batch, queue[:] = queue[:_MAX_BATCH], queue[_MAX_BATCH:]
+                batch, queue[:] = queue[: lane.max_batch], queue[lane.max_batch :]
+                contents = [content for content, _ in batch]
                 try:
-                    predictions = await asyncio.to_thread(
-                        recogniser.predict_bytes, [content for content, _ in batch], **options
-                    )
+                    work = worker.submit(recogniser.predict_bytes, contents, **options)
+                    predictions = await asyncio.wrap_future(work)
                 except Exception as error:
                     for _, future in batch:
                         future.set_exception(error)
@@ -83,3 +110,9 @@ def _batched(recogniser: Predictor) -> Callable[[bytes, Options], Awaitable[Pred
         return mine.result()
 
     return answer
+
+
+def _give_way(niceness: int) -> None:
+    """Lower the priority of this thread, and of those that it starts."""
+    if sys.platform == "linux":  # elsewhere it would be the whole process's
+        os.nice(niceness)

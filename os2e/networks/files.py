@@ -87,9 +87,14 @@ def _model_file(model: str, name: str) -> Path:
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
     except Exception as error:  # the hub's client raises its own errors, and its transport's
         cause = str(error).strip().partition("\n")[0]
+        examples = (
+            "resnet18.a1_in1k (a CLIP or SigLIP model needs source.kind=vocabulary)"
+            if name in ("config.json", "model.safetensors")
+            else "timm/ViT-B-16-SigLIP2"
+        )
         raise UserError(
-            f'cannot get {name} of "{repository}" ({cause}); give a model\'s full name, such as '
-            "resnet18.a1_in1k, or a folder that holds its files"
+            f'cannot get {name} of "{repository}" ({cause}); give a folder that holds its files, '
+            f"or a model's full name, such as {examples}"
         ) from error
 
 

@@ -180,6 +180,11 @@ def _own_classes(config: dict[str, Any]) -> tuple[list[str], list[str]]:
     """The ids and the names of the classes that a hub model was trained on."""
     if names := config.get("label_names"):
         return names, names
+    if not config.get("num_classes"):
+        raise UserError(
+            f"{config.get('architecture')} has no classifier to give concepts; choose a model that "
+            "was trained on classes, such as resnet18.a1_in1k"
+        )
     subset = timm.data.infer_imagenet_subset({"num_classes": config["num_classes"]})
     if subset is None:
         raise UserError(f"{config['architecture']} does not name its classes; give source.classes")

@@ -28,5 +28,5 @@ def _compact(tensor: Tensor) -> Tensor:
     """Half precision where that loses nothing, as with CLIP's weights."""
     tensor = tensor.detach().cpu()
     if tensor.is_floating_point() and torch.equal(half := tensor.half(), tensor):
-        return half.contiguous()
-    return tensor.clone(memory_format=torch.contiguous_format)
+        tensor = half
+    return tensor.clone(memory_format=torch.contiguous_format)  # no two names may share memory

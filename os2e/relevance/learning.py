@@ -109,9 +109,12 @@ class _Learner:
 
     def _problem(self, used: BoolArray) -> Problem:
         settings, roles = self._settings, self._exemplars.roles.clip(min=0)
-        if (variables := used.sum() * (settings.levels - 1)) * settings.bound < 1:
+        if used.sum() * (settings.levels - 1) * settings.bound < 1:
+            judged, folds = self._exemplars.judged, self._exemplars.held_out
+            fewest = min(((judged & ~held).sum() for held in folds), default=used.sum())
+            enough = 1.06 / (fewest * (settings.levels - 1))  # even when it is rounded down
             raise UserError(
-                f"the bound C is too small for Σα = 1; use at least {1 / variables:.2g}"
+                f"the bound C is too small for Σα = 1; use at least learner.bound={enough:.2g}"
             )
         counts = np.bincount(roles[self._exemplars.judged], minlength=POSITIVE + 1)
         softness = settings.softness * (counts / counts[POSITIVE]) ** _BALANCE
@@ -125,7 +128,8 @@ class _Learner:
     def _checked(self, solution: Solution) -> Solution:
         if not solution.has_margin:
             hard = (
-                "cannot separate the exemplars, so the hard margin gives w = 0; set softness to 1"
+                "cannot separate the exemplars, so the hard margin gives w = 0; "
+                "set learner.softness=1"
             )
             cause = (
                 "has a kernel that is not positive definite" if self._settings.softness else hard

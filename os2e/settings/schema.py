@@ -83,5 +83,5 @@ class Settings(Record):
         if largest > self.photos.short_side_px:
             raise ValueError(f"a view of {largest} pixels needs photos.short_side_px={largest}")
         if self.training.crops == "cached" and self.response_views.grid > 1:
-            raise ValueError("training.crops=cached needs response_views.grid=1; use random crops")
+            raise ValueError("cached crops need a response grid of 1; set training.crops=random")
         return self
