@@ -99,6 +99,7 @@ def test_every_way_to_predict_gives_the_rankings_scores(detected, clips, tmp_pat
         Path(answers[0]["path"]).read_bytes(),
         pytest.approx(answers[0]["scores"], abs=1e-4),
     )
+    assert detector.cost(content) == pytest.approx(28 * 96 * 120 / 15e6)
     client = TestClient(create_app(detector, max_bytes=10**6))
     assert client.post("/predict", content=content).json()["scores"] == expected
     assert client.post("/predict?fast=true", content=content).status_code == 400

@@ -11,10 +11,9 @@ from PIL import Image, ImageCms
 
 from os2e.arrays import Pixels
 from os2e.data import formats, hdr, storage
-from os2e.data.formats import starts_like_a_photo
 from os2e.data.formats.raster import Raster, Rows, Size, UnreadablePhotoError, byte_count, kept_size
 
-__all__ = ["MAX_BYTES", "UnreadablePhotoError", "decode", "kept_size", "starts_like_a_photo"]
+__all__ = ["UnreadablePhotoError", "decode", "decoding_cost", "open_photo", "thumbnail"]
 
 T = TypeVar("T")
 MAX_BYTES = 2**31
@@ -126,7 +125,8 @@ def _opaque(strip: Image.Image, factors: Size) -> Image.Image:
     if strip.has_transparency_data:
         layer = strip.convert("RGBA").reduce(factors)
         return Image.alpha_composite(Image.new("RGBA", layer.size, "white"), layer).convert("RGB")
-    return (strip if strip.mode in ("RGB", "CMYK", "L") else strip.convert("RGB")).reduce(factors)
+    strip = strip if strip.mode in ("RGB", "CMYK", "L") else strip.convert("RGB")
+    return strip if factors == (1, 1) else strip.reduce(factors)
 
 
 def _in_srgb(image: Image.Image, raster: Raster) -> Image.Image:
@@ -140,4 +140,4 @@ def _in_srgb(image: Image.Image, raster: Raster) -> Image.Image:
         with suppress(ImageCms.PyCMSError):  # viewers ignore a broken profile too
             profile = io.BytesIO(raster.profile)
             image = ImageCms.profileToProfile(image, profile, _SRGB, outputMode="RGB") or image
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")

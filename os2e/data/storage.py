@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ from os2e.data.s3 import S3
 from os2e.errors import UserError
 
 _ESCAPED, _PARTIAL = "escaped:", ".os2e-partial"
-_IN_MEMORY_BYTES = 2**26
+_SMALL_FILE_BYTES, _SMALL_OBJECT_BYTES = 2**20, 2**26
 _CLUTTER = {
     "__macosx", "@eadir", "#recycle", "$recycle.bin", "system volume information",
     "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "lost+found",
@@ -115,26 +116,26 @@ def walk(folder: str) -> Iterator[File]:
 def read(location: str, *, at_most: int, etag: str | None = None) -> bytes:
     """The file's first `at_most` bytes. Raises OSError if this one file cannot be read."""
     if not location.startswith(S3):
-        path = Path(location)
-        if path.exists() and not path.is_file():
+        status = os.stat(location)  # noqa: PTH116 - making a Path would take longer than the call
+        if not stat.S_ISREG(status.st_mode):
             raise OSError("not a regular file")
-        with path.open("rb") as file:
-            return file.read(min(at_most, path.stat().st_size))
+        with open(location, "rb") as file:  # noqa: PTH123
+            return file.read(min(at_most, status.st_size))
     return s3.read(location, at_most=at_most, etag=etag)
 
 
 @contextmanager
 def opened(source: str | bytes, *, etag: str | None = None) -> Iterator[BinaryIO]:
-    """A location, or a file's content, as a file. Only a small object in S3 is held in memory."""
-    if isinstance(source, str) and in_s3(source):
-        start = s3.read(source, at_most=_IN_MEMORY_BYTES, etag=etag)
-        source = start if len(start) < _IN_MEMORY_BYTES else source
-        del start
-    if isinstance(source, bytes):
-        yield io.BytesIO(source)
-        return
-    with on_disk(source) as path, path.open("rb") as file:
-        yield file
+    """A location, or a file's content, as a file. Only a small one is held in memory."""
+    if isinstance(source, str):
+        small = _SMALL_OBJECT_BYTES if in_s3(source) else _SMALL_FILE_BYTES
+        if len(start := read(source, at_most=small, etag=etag)) == small:
+            del start
+            with on_disk(source) as path, path.open("rb") as file:
+                yield file
+            return
+        source = start
+    yield io.BytesIO(source)
 
 
 @contextmanager

@@ -67,6 +67,11 @@ class ClipDetector(_Detector):
         sources = {network.name: folder / network.name for network in self.manifest.networks}
         self._describer = Describer(self.manifest.clips, sources, bundle.codebooks, device)
 
+    def cost(self, content: bytes) -> float:
+        from os2e.video.clips import clip_cost
+
+        return super().cost(content) or clip_cost(content)
+
     def _answers(self, inputs: Iterable[Input], options: Options) -> Iterator[Prediction]:
         named, read = tee(inputs)
         described = self._describer.describe(each.source or b"" for each in read)

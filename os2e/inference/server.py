@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from fastapi import FastAPI, HTTPException, Request
@@ -22,10 +22,11 @@ class _Lane(NamedTuple):
     max_cost: float
     """As `Predictor.cost` counts it."""
     max_batch: int
-    niceness: int
+    gives_way: bool
+    """Whether it gets only the CPU time that the others leave."""
 
 
-_LANES = (_Lane(3, 32, 0), _Lane(50, 2, 10), _Lane(math.inf, 1, 15))
+_LANES = (_Lane(3, 32, False), _Lane(50, 2, True), _Lane(math.inf, 1, True))
 _PHOTO_BODY = {
     "requestBody": {
         "required": True,
@@ -84,10 +85,8 @@ def _batched(
     recogniser: Predictor, lane: _Lane
 ) -> Callable[[bytes, Options], Awaitable[Prediction]]:
     """Requests that arrive while the networks are busy share the next batch."""
-    busy, worker = (
-        asyncio.Lock(),
-        ThreadPoolExecutor(1, initializer=partial(_give_way, lane.niceness)),
-    )
+    busy = asyncio.Lock()
+    worker = ThreadPoolExecutor(1, initializer=_give_way if lane.gives_way else None)
     waiting: dict[tuple[object, ...], list[tuple[bytes, asyncio.Future[Prediction]]]] = {}
 
     async def answer(photo: bytes, options: Options) -> Prediction:
@@ -112,7 +111,8 @@ def _batched(
     return answer
 
 
-def _give_way(niceness: int) -> None:
-    """Lower the priority of this thread, and of those that it starts."""
-    if sys.platform == "linux":  # elsewhere it would be the whole process's
-        os.nice(niceness)
+def _give_way() -> None:
+    """Give this thread, and those that it starts, the idle priority. `nice` is too mild."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # a sandbox may forbid it
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))

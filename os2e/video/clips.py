@@ -3,20 +3,22 @@
 import errno
 import io
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import BinaryIO, NamedTuple, Protocol
 
 import av
 
 from os2e.arrays import Pixels
-from os2e.data import decoding, storage
+from os2e.data import decoding, formats, storage
 from os2e.video.decoder import Decoder
 from os2e.video.demuxer import Demuxer
 from os2e.video.display import Display
 from os2e.video.errors import UnreadableClipError
 
-__all__ = ["Clip", "Frame", "UnreadableClipError", "open_clip"]
+__all__ = ["Clip", "Frame", "UnreadableClipError", "clip_cost", "open_clip"]
+
+_PIXELS_FOR_A_PHOTOS = 15
+"""About how many pixels of video are decoded in the time of one of a PNG."""
 
 
 class Frame(NamedTuple):
@@ -37,17 +39,10 @@ def open_clip(source: str | bytes) -> Iterator[Clip]:
     """`source` is a location or a file's content. What goes wrong in the block is its fault."""
     try:
         with ExitStack() as stack:
-            file: BinaryIO
-            if isinstance(source, bytes):
-                file = io.BytesIO(source)
-            else:
-                file = stack.enter_context(
-                    Path(stack.enter_context(storage.on_disk(source))).open("rb")
-                )
-            start = file.read(32)
-            file.seek(0)
-            if not start or decoding.starts_like_a_photo(start):
-                yield _Still(file.read(decoding.MAX_BYTES))
+            file = stack.enter_context(storage.opened(source))
+            start = file.read(formats.SIGNATURE_BYTES)
+            if not start or formats.starts_like_a_photo(start):
+                yield _Still(file)
             else:
                 demuxer = stack.enter_context(closing(Demuxer(file)))
                 yield _Video(stack.enter_context(closing(Decoder(demuxer))))
@@ -61,12 +56,23 @@ def open_clip(source: str | bytes) -> Iterator[Clip]:
         raise UnreadableClipError(f"cannot be read: {error.strerror or error}") from error
 
 
+def clip_cost(content: bytes) -> float:
+    """`decoding_cost` for a clip, from its packets. It is 0 for any other file."""
+    with suppress(UnreadableClipError, av.FFmpegError):
+        with closing(Demuxer(io.BytesIO(content))) as demuxer:
+            demuxer.scan()
+            codec = demuxer.stream.codec_context
+            pixels = demuxer.packet_count * codec.width * codec.height
+        return float(pixels / 1e6 / _PIXELS_FOR_A_PHOTOS)
+    return 0
+
+
 class _Still:
-    def __init__(self, content: bytes) -> None:
-        self._content, self.seconds = content, 0.0
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.seconds = file, 0.0
 
     def frames(self, times: Iterable[float], short_side: int) -> Iterator[Frame]:
-        frame = Frame(0, decoding.decode(self._content, short_side))
+        frame = Frame(0, decoding.decode(self._file, short_side))
         return (frame for _ in times)
 
 

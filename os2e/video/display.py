@@ -10,7 +10,8 @@ from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 
 from os2e.arrays import Pixels
-from os2e.data import decoding, hdr
+from os2e.data import hdr
+from os2e.data.formats.raster import kept_size
 
 _THREADED_PIXELS = 1280 * 720
 """For a smaller frame, the scaler's threads cost more than they save."""
@@ -26,7 +27,7 @@ class Display:
     def as_seen(self, frame: Any) -> Pixels:
         """Shrunk (never enlarged) to the short side: (height, width, 3)."""
         stretched = max(round(frame.width * self._pixel_aspect), 1)
-        size = decoding.kept_size((stretched, frame.height), self._short_side)
+        size = kept_size((stretched, frame.height), self._short_side)
         if frame.color_trc in hdr.HDR_TRANSFERS:
             signal = self._scaled(frame, size, "rgb48le") / np.float32(2**16 - 1)
             small = hdr.tone_mapped(

@@ -21,7 +21,7 @@ _READERS: dict[bytes, tuple[Reader, ...]] = {
     rb"\xff\xd8\xff": (pillow.read, libvips.read_jpeg),
     rb"\x89PNG\r\n\x1a\n": (pillow.read, libvips.read_png),
     rb"RIFF....WEBP": (pillow.read, libvips.read_webp),
-    rb"GIF8[79]a|BM....\0\0\0\0": (pillow.read,),
+    rb"GIF8[79]a|BM.{13}\0\0\0": (pillow.read,),
     rb"....ftyp(avi[fs]|he[iv][cmsx]|mif[12]|msf1)": (pillow.read_heif,),
     rb"\xff\x0a|\0\0\0\x0cJXL ": (jpeg_xl.read,),
     rb"II[*+]\0|MM\0[*+]": (tiff.read,),

@@ -27,16 +27,16 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")  # bad EXIF
 
 _PADDING = bytes(64)
-_BYTES_A_PIXEL = {"JPEG": 4, "MPO": 4, "PNG": 4, "BMP": 4, "GIF": 2, "WEBP": 17}
+_BYTES_A_PIXEL = {"JPEG": 4, "MPO": 4, "PNG": 4, "BMP": 4, "GIF": 2, "TIFF": 12, "WEBP": 17}
 """The most that each decoder was seen to take."""
 
 
 def read(file: BinaryIO, short_side: int) -> Raster:
-    """JPEG, PNG, WebP, BMP or GIF."""
+    """JPEG, PNG, WebP, BMP, GIF or plain TIFF."""
     file_bytes = byte_count(file)
     file.seek(max(file_bytes - len(_PADDING), 0))
     padded = file.read() == _PADDING
-    image = _opened(file, ("JPEG", "PNG", "WEBP", "BMP", "GIF"))
+    image = _opened(file, ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF"))
     stored, kind = image.size, str(image.format)
     raster = _drafted(image, short_side)
     held = _BYTES_A_PIXEL[kind] * image.width * image.height + file_bytes * (kind == "WEBP")

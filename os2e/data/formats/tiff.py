@@ -1,6 +1,7 @@
 """TIFF, which is also the wrapper of most RAW formats."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any, BinaryIO
@@ -8,20 +9,23 @@ from typing import Any, BinaryIO
 import numpy as np
 import tifffile
 
-from os2e.data.formats import libvips, raw
-from os2e.data.formats.raster import MAX_DECODER_BYTES, Raster, byte_count, check_limits, of_array
+from os2e.data.formats import libvips, pillow, raw
+from os2e.data.formats.raster import Raster, byte_count, check_limits, of_array
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
 _GREY, _RGB, _YCBCR, _MOSAIC, _LINEAR_RAW = 1, 2, 6, 32803, 34892
-_UNCOMPRESSED = 1
+_UNCOMPRESSED, _INTERLEAVED = 1, 1
+_USUAL = (1, 2, 3, 4, 5, 6, 7, 8, 32773, 32946)
+"""Compressions: none, CCITT, LZW, JPEG, Deflate and PackBits."""
 _FIRST_PAGES = 8
 
 
 def read(file: BinaryIO, short_side: int) -> Raster:
     """The first page that is not a preview.
 
-    tifffile knows every depth and compression; libvips knows every colour space, and streams.
+    Pillow is the fastest on plain 8-bit files, but misreads others. libvips streams, and knows
+    every colour space. tifffile knows every depth and compression.
     """
     is_cr2, file_bytes = file.read(10).endswith(b"CR"), byte_count(file)
     pages: list[Any] = list(islice(tifffile.TiffFile(file, name="photo").pages, _FIRST_PAGES))
@@ -37,16 +41,31 @@ def read(file: BinaryIO, short_side: int) -> Raster:
     ends = np.add(page.dataoffsets, page.databytecounts)
     if page.compression != _UNCOMPRESSED and ends.max() > file_bytes:
         raise EOFError("it ends before its picture does")
-    whole = 2 * page.nbytes + sum(page.databytecounts) + page.dtype.itemsize * np.prod(page.chunks)
-    streams = page.dtype in (np.uint8, np.uint16, np.float32) and page.bitspersample % 8 == 0
-    if page.photometric in (_GREY, _RGB) and (whole <= MAX_DECODER_BYTES or not streams):
-        check_limits((page.imagewidth, page.imagelength), whole, "a TIFF of this depth")
-        return _whole(page)
+    if page.photometric in (_GREY, _RGB):
+        if not _is_ordinary(page):
+            return _whole(page)
+        plain = page.bitspersample == 8 and page.planarconfig == _INTERLEAVED and not page.is_tiled
+        if plain and place == 0:
+            with suppress(OSError, ValueError):  # too large for it, or with odd metadata
+                return pillow.read(file, short_side)
     where = {"page": place} if place < len(pages) else {"subifd": place - len(pages)}
     return _streamed(file, page, where)
 
 
+def _is_ordinary(page: Any) -> bool:
+    """Whether libvips reads it rightly. Its wheel lacks Zstandard and LZMA, for one."""
+    usual = page.dtype in (np.uint8, np.uint16, np.float32)
+    whole_bytes = usual and page.bitspersample == 8 * page.dtype.itemsize
+    tiled_planes = page.is_tiled and page.planarconfig != _INTERLEAVED
+    return (
+        (whole_bytes or page.bitspersample == 1) and not tiled_planes and page.compression in _USUAL
+    )
+
+
 def _whole(page: Any) -> Raster:
+    held = 2 * page.nbytes + sum(page.databytecounts) + page.dtype.itemsize * np.prod(page.chunks)
+    check_limits((page.imagewidth, page.imagelength), held, "a TIFF of this depth or compression")
+
     def samples() -> Any:
         found = np.atleast_3d(page.asarray(maxworkers=1))
         found = np.moveaxis(found, 0, -1) if page.axes[0] == "S" else found
@@ -63,7 +82,7 @@ def _whole(page: Any) -> Raster:
 
 def _streamed(file: BinaryIO, page: Any, where: dict[str, int]) -> Raster:
     size = page.imagewidth, page.imagelength
-    by_rows = not page.is_tiled and page.planarconfig == 1 and page.photometric != _YCBCR
+    by_rows = not page.is_tiled and page.planarconfig == _INTERLEAVED and page.photometric != _YCBCR
     rows = 1 if by_rows else page.tilelength or min(page.rowsperstrip, size[1])
     band = rows * max(size[0], page.tilewidth) * max(page.samplesperpixel, 4) * page.dtype.itemsize
     packed = max(page.databytecounts) * (page.compression != _UNCOMPRESSED)
