@@ -178,14 +178,24 @@ def test_a_shared_store_loses_only_the_users_own_runs(three, own_home, tmp_path,
             client.set_tag(id_, "mlflow.user", user)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", connect().uri)
     monkeypatch.setenv("OS2E_HOME", str(tmp_path / "laptop"))
-    said = command("prune", "--keep", 0, OS2E_USER="cy").stdout
-    assert "Deleted 0 runs and 0 stage runs" in said and '"cy"' in said
+    done = command("prune", "--keep", 0, OS2E_USER="cy")
+    assert "Deleted 0 runs and 0 stage runs" in done.stdout
+    assert '3 run(s) that are not of the user "cy"' in done.stderr
     monkeypatch.setenv("OS2E_USER", "ana")
     assert pruned(keep=1).runs == ids(three[0])
     assert pruned(keep=0).runs == ids(three[2])
     assert_whole(three[1])  # on stages that Ana's first run made
     assert three[1].plan.run_id in pruned(keep=0, all_users=True).runs
     assert contents(own_home / "artifacts") == {}
+
+
+def test_in_a_home_the_users_runs_are_those_of_their_login_or_of_none(three, monkeypatch):
+    client = connect().client
+    client.set_tag(three[0].plan.run_id, "mlflow.user", "ana@her old laptop")
+    client.set_tag(three[1].plan.run_id, "mlflow.user", "bo@here")
+    client.delete_tag(three[2].plan.run_id, "mlflow.user")
+    monkeypatch.setenv("OS2E_USER", "ana@here")
+    assert pruned(keep=0).runs == ids(three[2], three[0])
 
 
 def prune_until_killed(writes):

@@ -14,7 +14,6 @@ from os2e.cli.naming import named
 from os2e.cli.output import percent, print_json, print_some, print_table, say, tell
 from os2e.cli.ports import check_free
 from os2e.disk import is_full, release_reserve
-from os2e.environment import user_name
 from os2e.home import home
 
 
@@ -86,7 +85,7 @@ def prune(
         Option(min=0, metavar="N", help="Also delete all but the newest N finished runs."),
     ] = None,
     all_users: Annotated[
-        bool, Option("--all-users", help="On a shared server, prune everyone's runs.")
+        bool, Option("--all-users", help="Prune everyone's runs, not only your own.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
     as_json: options.Json = False,
@@ -110,5 +109,3 @@ def prune(
     print_some(pruned.runs)
     if keep is None:
         say("Finished runs were kept; --keep N deletes the older ones.")
-    if not (all_users or store.is_own):
-        say(f'Only the runs of "{user_name()}" were pruned; --all-users takes everyone\'s.')

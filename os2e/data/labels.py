@@ -13,7 +13,7 @@ _SPLIT_NAMES: dict[str, Split] = {
     "val": "val", "valid": "val", "validation": "val",
     "test": "test", "testing": "test",
 }  # fmt: skip
-_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _ALIKE = str.maketrans("‘’ʼ‐‑–—", "'''----")
 _SEPARATOR = re.compile(r"[;|]|(?<!\d),|,(?!\d)")
 """A comma between digits may belong to a number."""

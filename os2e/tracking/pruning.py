@@ -4,9 +4,11 @@ It may be killed at any point. Runs are first tagged, which hides them from os2e
 go; and only then are they marked deleted. The next `prune` finishes with whatever is tagged.
 """
 
+import logging
 import shutil
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from mlflow.entities import ViewType
@@ -22,6 +24,7 @@ from os2e.tracking.owners import LOCAL
 from os2e.tracking.store import Store
 from os2e.tracking.tags import KEEP, OPENED_BY, OWNER, PIPELINE_RUNS, PRUNED, STAGE_RUNS, USER
 
+_log = logging.getLogger(__name__)
 _RETRY_WINDOW_MS = 3_600_000
 
 StagesOf = Callable[[str], Iterable[str] | None]
@@ -41,6 +44,8 @@ class _Survey(NamedTuple):
     """These two are the user's own, and not yet pruned."""
     needed: set[str]
     """Runs of either kind, whoever's they are."""
+    others: int
+    """How many of the experiment's runs are other users'."""
 
 
 def prune(
@@ -48,17 +53,22 @@ def prune(
 ) -> Pruned:
     """`keep` is how many of the newest finished runs to keep; None keeps all.
 
-    All that is in the user's own store is theirs. In any other, only `all_users` goes further.
+    Other users' runs are neither touched nor counted, unless with `all_users`.
     """
-    user = None if all_users or store.is_own else user_name()
+    owns = (lambda run: True) if all_users else partial(_is_own, store, user_name())
     runs.stop_orphans(store)
-    survey = _survey(store, stages_of, keep, user)
+    survey = _survey(store, stages_of, keep, owns)
+    if survey.others:
+        _log.warning(
+            'Left alone %d run(s) that are not of the user "%s"; --all-users prunes them too.',
+            *(survey.others, user_name()),
+        )
     unused = [r for r in survey.runs + survey.stage_runs if r.info.run_id not in survey.needed]
     if not dry_run:
         for run in unused:
             _hide(store, run)
         # A run that started meanwhile may have picked one of them, or a model been registered.
-        survey = _survey(store, stages_of, None, user)
+        survey = _survey(store, stages_of, None, owns)
         _reinstate(store, survey, stages_of)
         unused = [run for run in unused if run.info.run_id not in survey.needed]
 
@@ -75,7 +85,9 @@ def prune(
     return Pruned(run_ids, stage_ids, freed)
 
 
-def _survey(store: Store, stages_of: StagesOf, keep: int | None, user: str | None) -> _Survey:
+def _survey(
+    store: Store, stages_of: StagesOf, keep: int | None, owns: Callable[[Any], bool]
+) -> _Survey:
     # Stage runs are listed first, so that the run that opened each is among those listed next.
     stage_runs = list(
         search_runs(store.client, [store.stages_experiment], STAGE_RUNS, ViewType.ALL)
@@ -83,8 +95,7 @@ def _survey(store: Store, stages_of: StagesOf, keep: int | None, user: str | Non
     related = _runs_sharing(store, stage_runs)
     here = [run for run in related if run.info.experiment_id == store.runs_experiment]
     own, own_stages = (
-        [run for run in some if not _is_gone(run) and user in (None, run.data.tags.get(USER))]
-        for some in (here, stage_runs)
+        [run for run in some if not _is_gone(run) and owns(run)] for some in (here, stage_runs)
     )
     listed = list(filter(_is_listed, own))
     finished = [run for run in listed if run.info.status == "FINISHED"]
@@ -97,7 +108,7 @@ def _survey(store: Store, stages_of: StagesOf, keep: int | None, user: str | Non
     for run in related:
         if run.info.run_id in needed and not _is_gone(run):
             needed.update(_stages_used(run, stages_of))
-    return _Survey(own, own_stages, needed)
+    return _Survey(own, own_stages, needed, sum(not (_is_gone(r) or owns(r)) for r in here))
 
 
 def _runs_sharing(store: Store, stage_runs: list[Any]) -> list[Any]:
@@ -126,6 +137,14 @@ def _stages_used(run: Any, stages_of: StagesOf) -> Iterable[str]:
             "again shortly, or delete that run in MLflow"
         )
     return stages or ()
+
+
+def _is_own(store: Store, user: str, run: Any) -> bool:
+    """In a home, which may have moved between machines, the login decides, if a run has one."""
+    theirs: str | None = run.data.tags.get(USER)
+    if store.is_own:
+        return theirs is None or theirs.partition("@")[0] == user.partition("@")[0]
+    return theirs == user
 
 
 def _is_listed(run: Any) -> bool:

@@ -15,6 +15,7 @@ import pytest
 
 import os2e
 from os2e.components.jobs import load_plan, stage_runs_of
+from os2e.environment import user_name
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.models import find_bundle
 from os2e.tracking.pruning import prune
@@ -170,6 +171,7 @@ def test_prune_frees_s3_and_leaves_the_kept_run_whole(submitted, cluster, tmp_pa
     store = connect()
     store.client.set_tag(submitted["run_id"], "keep", "yes")
     pruned = prune(store, stage_runs_of, keep=0, dry_run=False)
+    assert store.client.get_run(submitted["run_id"]).data.tags["mlflow.user"] == user_name()
     jobs = load_plan(submitted["run_id"]).jobs
     assert set(pruned.stage_runs) >= {job.run_id for job in jobs if job.shard.total > 1}
     keys = " ".join(o.key for o in cluster.bucket.objects.all())
