@@ -73,9 +73,7 @@ def os2e_training(
 def os2e_prediction(model: str, device: torch.device, files: list[str]) -> None:
     (engine, head), size = engine_of(model, 1, device), crops_per_pass(device)
     for start in range(0, len(files), size):
-        photos = list(
-            ahead(lambda file: decode(file, 512), files[start : start + size])
-        )
+        photos = list(ahead(lambda file: decode(file, 512), files[start : start + size]))
         engine.pooling().read(
             photos, PAPER_VIEWS.all, {"": Readout(engine.top, head.probabilities)}
         )

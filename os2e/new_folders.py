@@ -7,14 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from os2e.errors import UserError
+from os2e.home import FOLDER_NAME
 
-_SCRATCH, _LOCK = ".os2e-writing-", "lock"
+_SCRATCH, _LOCK = f"{FOLDER_NAME}-writing-", "lock"
 
 
 def check_empty(folder: Path) -> None:
-    """Refuse to write among what is already there, but for what a killed command left."""
+    """Refuse to write among what is already there, but for os2e's own home and scratch folders."""
     held = folder.iterdir() if folder.is_dir() else ()
-    if folder.is_file() or any(not path.name.startswith(_SCRATCH) for path in held):
+    if folder.is_file() or any(not path.name.startswith(FOLDER_NAME) for path in held):
         raise UserError(f"{folder} is not empty; name a new folder")
 
 

@@ -156,6 +156,8 @@ def tiff(samples, **options):
         ("f2", 1, {}),
         ("f4", 1, {"compression": "deflate"}),
         ("f8", 1, {}),
+        ("f4", 255, {}),
+        ("i4", 65535, {}),
     ],
 )
 def test_a_tiff_of_any_depth_and_layout_shows_the_picture(kind, white, options, planar):
@@ -291,6 +293,24 @@ def test_a_small_file_of_400_megapixels_decodes_within_half_a_gigabyte(kind, tmp
     assert grown < 500e6
     assert colours == pytest.approx([255, 255, 255, 0, 0, 200], abs=2)
     assert decoding_cost(path.read_bytes(), 256) >= 20 * decoding_cost(flat_png(1008), 256) > 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+def test_a_pngs_compressed_text_is_never_unpacked_past_that(tmp_path):
+    notes, packed = PngImagePlugin.PngInfo(), zlib.compress(b"a" * 7_000_000)
+    for number in range(100):
+        notes.add(b"zTXt", b"note %d\0\0" % number + packed)
+        notes.add(b"iTXt", b"word %d\0\1\0\0\0" % number + packed)
+    Image.new("RGB", (256, 256), "blue").save(path := tmp_path / "notes.png", pnginfo=notes)
+    grown, *colours = map(int, subprocess.check_output([sys.executable, "-c", PEAK, path]).split())
+    assert grown < 100e6 and colours == [0, 0, 255] * 2
+
+
+def test_a_jpeg_costs_more_for_each_scan():
+    content = encoded(LARGER, progressive=True)
+    last_scan = content[content.rindex(b"\xff\xda") : -2]
+    repeated = content[:-2] + 1000 * last_scan + content[-2:]
+    assert decoding_cost(repeated, 256) > 50 * decoding_cost(content, 256)
 
 
 def test_what_cannot_be_decoded_within_that_is_refused_from_its_header():

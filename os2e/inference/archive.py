@@ -118,9 +118,9 @@ class Archive:
             "model": hashlib.sha256(" ".join(path_digests(files)).encode()).hexdigest(),
             **self._request.model_dump(include={"paths", "options"}),
         }
-        # A marker with no labels beside it, as from a command that stopped early, claims nothing.
-        held = [name for name in present if name != _MARKER and not name.startswith(f"{_WORK}/")]
-        if (present and _MARKER not in present) or (held and self._read(_MARKER) != mine):
+        # A marker claims nothing if its command stopped before it had listed the archive.
+        begun = any(n == _WANTED or not n.startswith((_MARKER, f"{_WORK}/")) for n in present)
+        if (present and _MARKER not in present) or (begun and self._read(_MARKER) != mine):
             raise UserError(
                 f"{self._request.output} holds other files, or the labels of another model, "
                 "archive or options; choose an empty folder"

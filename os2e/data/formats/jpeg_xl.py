@@ -23,7 +23,7 @@ def read(file: BinaryIO, short_side: int) -> Raster:
     each = (3 + header.extra_channels) * (3 + header.depth // 8)
     check_limits(header.size, each * header.size[0] * header.size[1] + file_bytes, "a JPEG XL")
     file.seek(0)
-    white = None if header.floats else 2**header.depth - 1
+    white = 1 if header.floats else 2**header.depth - 1
     raster = of_array(header.size, lambda: imagecodecs.jpegxl_decode(file.read(), index=0), white)
     return replace(raster, cicp=header.cicp)
 

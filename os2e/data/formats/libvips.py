@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -11,12 +12,24 @@ import pyvips
 from PIL import Image
 
 from os2e.data.formats.pillow import jpeg_work
-from os2e.data.formats.raster import Raster, Rows, byte_count, check_limits, kept_size, picture_of
+from os2e.data.formats.raster import (
+    MAX_DECODER_BYTES,
+    Raster,
+    Rows,
+    UnreadablePhotoError,
+    byte_count,
+    check_limits,
+    kept_size,
+    picture_of,
+)
 
 logging.getLogger("pyvips").setLevel(logging.ERROR)
 pyvips.cache_set_max(0)  # it knows a file by its name alone, and would hold on to pixels
 
 _END_OF_IMAGE = b"\xff\xd9"
+_PACKED_TEXT = (b"zTXt", b"iTXt")
+_CHUNK_START = 90
+"""Enough for a PNG chunk's size and name, and a text's keyword and compression flag."""
 _TYPES = {
     "uchar": "u1", "char": "i1", "ushort": "u2", "short": "i2", "uint": "u4", "int": "i4",
     "float": "f4", "double": "f8",
@@ -38,15 +51,37 @@ def read_jpeg(file: BinaryIO, short_side: int) -> Raster:
     del content
     shrink = next(k for k in (8, 4, 2, 1) if k <= _spare_factor(size, short_side))
     image = load("jpeg", file, shrink=shrink, fail_on="warning" if unfinished else "truncated")
-    return replace(raster_of(image), work=jpeg_work(shrink, several_scans))
+    return replace(raster_of(image), work=jpeg_work(file, shrink, several_scans))
 
 
 def read_png(file: BinaryIO, short_side: int) -> Raster:
+    """Without its compressed text, which libvips would unpack, to any size."""
+    chunks, held = list(_png_chunks(file)), 0
+    if any(name in _PACKED_TEXT for name, _, _ in chunks):
+        kept = [(start, size) for name, start, size in chunks if name not in _PACKED_TEXT]
+        held = 2 * sum(size for _, size in kept)
+        if held > MAX_DECODER_BYTES:
+            raise UnreadablePhotoError("a PNG this large is read only without compressed text")
+        original, file = file, io.BytesIO()
+        for start, size in kept:
+            original.seek(start)
+            file.write(original.read(size))
     image = load("png", file)
-    whole = image.width * image.height * image.bands * np.dtype(_TYPES[image.format]).itemsize
-    held = whole if image.get_typeof("interlaced") else 0
+    if image.get_typeof("interlaced"):
+        held += image.width * image.height * image.bands * np.dtype(_TYPES[image.format]).itemsize
     check_limits((image.width, image.height), held, "an interlaced PNG")
     return raster_of(image)
+
+
+def _png_chunks(file: BinaryIO) -> Iterator[tuple[bytes, int, int]]:
+    """The signature's and then each chunk's name, start and whole size. Plain text is "tEXt"."""
+    start = size = 8
+    yield b"", 0, size
+    while file.seek(start) and len(header := file.read(_CHUNK_START)) >= 8:
+        size, name = 12 + int.from_bytes(header[:4]), header[4:8]
+        is_plain = name == b"iTXt" and header[8:].partition(b"\0")[2].startswith(b"\0")
+        yield b"tEXt" if is_plain else name, start, size
+        start += size
 
 
 def read_webp(file: BinaryIO, short_side: int) -> Raster:

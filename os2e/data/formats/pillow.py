@@ -26,7 +26,7 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")  # bad EXIF
 
-_PADDING = bytes(64)
+_PADDING, _START_OF_SCAN, _SEARCHED_BYTES = bytes(64), b"\xff\xda", 2**26
 _BYTES_A_PIXEL = {"JPEG": 4, "MPO": 4, "PNG": 4, "BMP": 4, "GIF": 2, "TIFF": 12, "WEBP": 17}
 """The most that each decoder was seen to take."""
 
@@ -46,7 +46,7 @@ def read(file: BinaryIO, short_side: int) -> Raster:
         # One in several scans keeps every coefficient, and Pillow cannot always tell that it is.
         held += 2 * len(image.getbands()) * stored[0] * stored[1]
         raster = replace(
-            raster, work=jpeg_work(stored[0] / image.width, "progressive" in image.info)
+            raster, work=jpeg_work(file, stored[0] / image.width, "progressive" in image.info)
         )
     check_limits(stored, held, f"a {kind}")
     return raster
@@ -75,9 +75,11 @@ def read_heif(file: BinaryIO, short_side: int) -> Raster:
     return raster
 
 
-def jpeg_work(shrink: float, progressive: bool) -> float:
-    """`Raster.work` of a JPEG that is decoded at 1/`shrink` of its size."""
-    return max(1, shrink**2 / 16) * (4 if progressive else 1)
+def jpeg_work(file: BinaryIO, shrink: float, progressive: bool) -> float:
+    """`Raster.work` of a JPEG that is decoded at 1/`shrink` of its size. Each scan adds to it."""
+    file.seek(0)
+    scans = file.read(_SEARCHED_BYTES).count(_START_OF_SCAN) if progressive else 1
+    return max(1, shrink**2 / 16) * max(1, scans / 3)
 
 
 def _opened(file: BinaryIO, formats: tuple[str, ...]) -> Image.Image:

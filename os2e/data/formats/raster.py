@@ -15,6 +15,7 @@ MAX_DECODER_BYTES = 420_000_000
 MAX_ASPECT = 8
 """A longer panorama is squeezed to this many times its short side."""
 TOO_MANY_PIXELS = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
+_HDR_HEADROOM = 4
 
 Size = tuple[int, int]
 
@@ -82,14 +83,25 @@ def byte_count(file: BinaryIO) -> int:
 
 
 def of_array(size: Size, decode: Callable[[], NDArray[Any]], white: float | None = None) -> Raster:
-    """For a decoder that gives the whole picture at once, as `picture_of` takes it."""
+    """For a decoder that gives the whole picture at once, as `picture_of` takes it.
+
+    Floats and 32-bit integers have no agreed `white`: without one, their values tell.
+    """
 
     def rows() -> Rows:
         samples = decode()
         height, width = samples.shape[:2]
-        return Rows((width, height), lambda top, bottom: picture_of(samples[top:bottom], white))
+        scale = white or _white_of(samples)
+        return Rows((width, height), lambda top, bottom: picture_of(samples[top:bottom], scale))
 
     return Raster(size, rows)
+
+
+def _white_of(samples: NDArray[Any]) -> float | None:
+    if samples.dtype.kind != "f" and samples.dtype.itemsize < 4:
+        return None
+    bright = np.nanquantile(samples[::8, ::8].astype(np.float32), 0.95)
+    return 1 if bright <= _HDR_HEADROOM else next((w for w in (255, 65535) if bright <= w), None)
 
 
 def picture_of(samples: NDArray[Any], white: float | None = None) -> Image.Image:

@@ -10,7 +10,7 @@ import numpy as np
 import tifffile
 
 from os2e.data.formats import libvips, pillow, raw
-from os2e.data.formats.raster import Raster, byte_count, check_limits, of_array
+from os2e.data.formats.raster import MAX_DECODER_BYTES, Raster, byte_count, check_limits, of_array
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 
@@ -54,12 +54,11 @@ def read(file: BinaryIO, short_side: int) -> Raster:
 
 def _is_ordinary(page: Any) -> bool:
     """Whether libvips reads it rightly. Its wheel lacks Zstandard and LZMA, for one."""
-    usual = page.dtype in (np.uint8, np.uint16, np.float32)
-    whole_bytes = usual and page.bitspersample == 8 * page.dtype.itemsize
+    large_floats = page.dtype == np.float32 and 3 * page.nbytes > MAX_DECODER_BYTES
+    usual = page.dtype in (np.uint8, np.uint16) or large_floats
+    unpacked = page.bitspersample == 1 or (usual and page.bitspersample == 8 * page.dtype.itemsize)
     tiled_planes = page.is_tiled and page.planarconfig != _INTERLEAVED
-    return (
-        (whole_bytes or page.bitspersample == 1) and not tiled_planes and page.compression in _USUAL
-    )
+    return bool(unpacked and not tiled_planes and page.compression in _USUAL)
 
 
 def _whole(page: Any) -> Raster:
@@ -71,7 +70,7 @@ def _whole(page: Any) -> Raster:
         found = np.moveaxis(found, 0, -1) if page.axes[0] == "S" else found
         return found[..., : page.samplesperpixel - _spare_channels(page)]
 
-    white = 2**page.bitspersample - 1 if page.dtype.kind == "u" else None
+    white = 2**page.bitspersample - 1 if page.dtype in (np.uint8, np.uint16) else None
     orientation = page.tags.valueof("Orientation", 1)
     return replace(
         of_array((page.imagewidth, page.imagelength), samples, white),
