@@ -19,14 +19,12 @@ RELEASES = {"0.1.0": ("acc54c6", 1), "0.2.0": ("7d76912", 2)}
 """Each one's commit, and the format version of its bundles and summaries."""
 STORE = """
 import json, sys, os2e
-from films import rolling, write_film
 from runs import run_components
 run = run_components(sys.argv[1], sys.argv[2], "package.keep_known=0.7")
 print(json.dumps([run.plan.run_id, str(run.folder), os2e.load(run.bundle).predict(sys.argv[1])]))
 """
 STORE_A_DETECTOR = """
 import json, sys, os2e
-from films import rolling, write_film
 from runs import run_detection
 run = run_detection(sys.argv[1], config=sys.argv[2])
 print(json.dumps([run.plan.run_id, str(run.folder), os2e.load(run.bundle).predict(sys.argv[1])]))

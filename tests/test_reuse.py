@@ -162,6 +162,7 @@ def test_changed_library_code_is_never_served_an_old_result(trained, photos, con
 def test_what_8_bits_decide_is_not_reused_on_a_cpu_that_may_differ_in_them(
     photos, small, own_home, monkeypatch
 ):
+    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
     grid = ("response_views.grid=2", "training.crops=random")
     for assignments in ((), ("package.shortcuts=[]",)):
         run_components(photos, small, *assignments)
