@@ -199,6 +199,7 @@ def test_a_cell_with_several_labels_is_refused(cells, tmp_path):
 def test_a_name_may_have_a_comma_or_be_made_of_other_names(tmp_path):
     names = ["Rome, Italy", "Milan, Italy", "10,000 m", "beach", "party", "beach party"]
     assert [event for _, event, _ in listed(table_of(tmp_path, names))] == names
+    assert len({event for _, event, _ in listed(table_of(tmp_path, [*names, "ROME, ITALY"]))}) == 6
 
 
 @pytest.mark.parametrize(

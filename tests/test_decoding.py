@@ -121,6 +121,11 @@ def test_what_follows_a_jpegs_end_is_ignored():
     )
 
 
+def test_padding_after_the_end_does_not_make_a_harmless_flaw_fatal():
+    jpeg = encoded(PICTURE)
+    assert_shows(jpeg[:20] + b"junk" + jpeg[20:] + b"a maker's trailer" + bytes(99))
+
+
 def test_metadata_that_pillow_refuses_does_not_cost_the_photo_or_its_turn():
     exif = Image.Exif()
     exif[0x0112] = 6

@@ -91,10 +91,8 @@ def inspect(data: str, photos: PhotoSettings, split: SplitSettings) -> Audit:
         for index, (name, part) in enumerate(parts.items()):
             with progress.part(index, len(parts)):
                 decoded = decode_all(part.photos, photos.short_side_px)
-            listed, cutting = (
-                catalogue(decoded),
-                split if name == "train" and not problems else None,
-            )
+            listed = catalogue(decoded)
+            cutting = split if name == "train" and not problems else None
             with _noting(problems):
                 listed = checked_catalogue(
                     part.photos, decoded, photos, cutting, make_test="test" not in parts

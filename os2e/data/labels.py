@@ -63,9 +63,11 @@ def check_single(cells: Iterable[tuple[str, str]], way_out: str) -> None:
     "sea,sunset" and "['sea']" are lists. "Rome, Italy" is a name, unless other labels have both
     its parts; "beach party" is one, unless many labels are such chains of other labels.
     """
-    places: dict[str, str] = {}
+    first: dict[str, str] = {}
     for where, label in cells:
-        places.setdefault(label, where)
+        first.setdefault(label, where)
+    respelt = respellings(first)
+    places = {label: where for label, where in first.items() if label not in respelt}
     parts = {label: {likeness(part) for part in _SEPARATOR.split(label)} for label in places}
     uses = Counter(part for each in parts.values() for part in each)
     words = {label: {*map(likeness, re.split("[ ,]+", label))} for label in places}

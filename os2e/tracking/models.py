@@ -105,11 +105,11 @@ def _registered_run(store: Store, uri: str) -> str:
             found = store.client.get_model_version_by_alias(name, alias)
         else:
             found = store.client.get_model_version(name, str(number))
+        if not (run_ids := runs_behind(found)):
+            raise UserError(f"{uri}: it was not registered from a run of os2e")
+        return str(store.client.get_run(run_ids[-1]).info.run_id)  # `mlflow gc` may have taken it
     except MlflowException as error:
         raise UserError(f"{uri}: {error.message}") from error
-    if not (run_ids := runs_behind(found)):
-        raise UserError(f"{uri}: it was not registered from a run of os2e")
-    return run_ids[-1]
 
 
 def runs_behind(model_version: Any) -> list[str]:

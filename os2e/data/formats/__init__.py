@@ -1,6 +1,7 @@
 """Tell a photo's format from its first bytes, and name the readers to try on it, in order."""
 
 import re
+from functools import partial
 
 from os2e.data.formats import jpeg_xl, libvips, pillow, raw, tiff
 from os2e.data.formats.raster import Reader
@@ -18,7 +19,7 @@ PHOTO_SUFFIXES = RAW_SUFFIXES | {
 
 # Pillow is the fastest on an ordinary photo. What it refuses, or could not hold, goes to libvips.
 _READERS: dict[bytes, tuple[Reader, ...]] = {
-    rb"\xff\xd8\xff": (pillow.read, libvips.read_jpeg),
+    rb"\xff\xd8\xff": (pillow.read, libvips.read_jpeg, partial(libvips.read_jpeg, unfinished=True)),
     rb"\x89PNG\r\n\x1a\n": (pillow.read, libvips.read_png),
     rb"RIFF....WEBP": (pillow.read, libvips.read_webp),
     rb"GIF8[79]a|BM.{13}\0\0\0": (pillow.read,),

@@ -36,8 +36,8 @@ _TYPES = {
 }  # fmt: skip
 
 
-def read_jpeg(file: BinaryIO, short_side: int) -> Raster:
-    """Given back its end marker, a JPEG is whole if that draws no warning from the decoder."""
+def read_jpeg(file: BinaryIO, short_side: int, *, unfinished: bool = False) -> Raster:
+    """An `unfinished` JPEG is given back its end marker, and is whole if that draws no warning."""
     header = load("jpeg", file)
     size, several_scans = (header.width, header.height), header.get("jpeg-multiscan")
     halved = header.get("jpeg-chroma-subsample").startswith("4:2:0")
@@ -45,10 +45,7 @@ def read_jpeg(file: BinaryIO, short_side: int) -> Raster:
     held = 2 * byte_count(file) + coefficients * several_scans
     check_limits(size, held, "a progressive JPEG" if several_scans else "a JPEG")
 
-    content = file.read().rstrip(b"\0")
-    unfinished = not content.endswith(_END_OF_IMAGE)
-    file = io.BytesIO(content + _END_OF_IMAGE)
-    del content
+    file = io.BytesIO(file.read().rstrip(b"\0") + _END_OF_IMAGE * unfinished)
     shrink = next(k for k in (8, 4, 2, 1) if k <= _spare_factor(size, short_side))
     image = load("jpeg", file, shrink=shrink, fail_on="warning" if unfinished else "truncated")
     return replace(raster_of(image), work=jpeg_work(file, shrink, several_scans))

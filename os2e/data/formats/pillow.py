@@ -60,9 +60,8 @@ def read_heif(file: BinaryIO, short_side: int) -> Raster:
     image = _opened(file, ("AVIF", "HEIF"))
     raster = _drafted(image, short_side)
     deep, full_chroma = header.info["bit_depth"] > 8, header.info.get("chroma") != 420
-    each = (
-        (8.3 if image.format == "HEIF" else 10) + 8 * deep + 3 * full_chroma + 3 * header.has_alpha
-    )
+    each = 8.3 if image.format == "HEIF" else 10  # bytes a pixel, as measured
+    each += 8 * deep + 3 * full_chroma + 3 * header.has_alpha
     check_limits(image.size, each * image.width * image.height + 2 * file_bytes, "a HEIC or AVIF")
 
     # The container's own turn overrides EXIF's, but some programs write only the latter.
