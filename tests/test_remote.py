@@ -54,7 +54,7 @@ def bucket(tmp_path, monkeypatch):
         yield boto3.Session().resource("s3").create_bucket(Bucket="archive")
 
 
-def test_photos_in_s3_give_what_they_give_on_disk(bucket, trained, photos, config):
+def test_photos_in_s3_give_what_they_give_on_disk(bucket, trained, photos, config, monkeypatch):
     files = {path.as_posix(): content for path, content in contents(photos).items()}
     for path, content in files.items():
         bucket.put_object(Key=f"my events/{path}", Body=content)
@@ -79,6 +79,8 @@ def test_photos_in_s3_give_what_they_give_on_disk(bucket, trained, photos, confi
     assert [a["scores"] for a in remote] == [
         a["scores"] for a in recogniser.predict(photos / "test/regatta")
     ]
+    monkeypatch.setattr("os2e.data.storage._SMALL_OBJECT_BYTES", 100)  # by way of the disk
+    assert recogniser.predict("s3://archive/my events/test/regatta") == remote
     wrong_key = command(
         "inspect", "s3://archive/my events", status=2, AWS_SECRET_ACCESS_KEY="wrong"
     )

@@ -68,8 +68,8 @@ def predict(
         request = Request(
             model=model, paths=[*map(absolute, paths)], output=absolute(output), options=asked
         )
-        request.check()
         if destination.host:
+            request.check()  # here, as the cluster would refuse it only minutes later
             send_labelling(request, destination, pods, as_json)
         else:
             _label_here(request, device, as_json)

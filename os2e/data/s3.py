@@ -36,16 +36,13 @@ def etag(location: str) -> str | None:
 
 def read(location: str, *, at_most: int, start: int = 0, etag: str | None = None) -> bytes:
     """With `etag`, an object that is no longer that one is an error."""
+    part = {"Range": f"bytes={start}-{start + at_most - 1}"} if start else {}
+    return _get(location, etag, lambda body, size: bytes(body.read(at_most)), **part)
 
-    def request(s3: Any, bucket: str, key: str) -> bytes:
-        part = {"Range": f"bytes={start}-{start + at_most - 1}"} if start else {}
-        reply = s3.get_object(Bucket=bucket, Key=key, **part)
-        with reply["Body"] as body:
-            if etag not in (None, reply["ETag"]):
-                raise UserError(f"{location} changed while it was being read; start the run again")
-            return bytes(body.read(at_most))
 
-    return _ask(location, request)
+def read_if_small(location: str, *, under: int, etag: str | None = None) -> bytes | None:
+    """The whole object, or None, with nothing fetched, unless it is `under` that many bytes."""
+    return _get(location, etag, lambda body, size: bytes(body.read()) if size < under else None)
 
 
 def download(location: str, path: Path) -> None:
@@ -64,6 +61,19 @@ def upload(content: Path | bytes, location: str) -> None:
 
 def delete(location: str) -> None:
     _ask(location, lambda s3, bucket, key: s3.delete_object(Bucket=bucket, Key=key))
+
+
+def _get(location: str, etag: str | None, take: Callable[[Any, int], T], **options: str) -> T:
+    """`take` is given the object's body and its size."""
+
+    def request(s3: Any, bucket: str, key: str) -> T:
+        reply = s3.get_object(Bucket=bucket, Key=key, **options)
+        with reply["Body"] as body:
+            if etag not in (None, reply["ETag"]):
+                raise UserError(f"{location} changed while it was being read; start the run again")
+            return take(body, reply["ContentLength"])
+
+    return _ask(location, request)
 
 
 def _page(prefix: str, **options: Any) -> Any:

@@ -127,15 +127,12 @@ def read(location: str, *, at_most: int, etag: str | None = None) -> bytes:
 @contextmanager
 def opened(source: str | bytes, *, etag: str | None = None) -> Iterator[BinaryIO]:
     """A location, or a file's content, as a file. Only a small one is held in memory."""
-    if isinstance(source, str):
-        small = _SMALL_OBJECT_BYTES if in_s3(source) else _SMALL_FILE_BYTES
-        if len(start := read(source, at_most=small, etag=etag)) == small:
-            del start
-            with on_disk(source) as path, path.open("rb") as file:
-                yield file
-            return
-        source = start
-    yield io.BytesIO(source)
+    content = source if isinstance(source, bytes) else _content_if_small(source, etag)
+    if content is not None:
+        yield io.BytesIO(content)
+        return
+    with on_disk(str(source)) as path, path.open("rb") as file:
+        yield file
 
 
 @contextmanager
@@ -174,6 +171,13 @@ def delete(location: str) -> None:
         s3.delete(location)
     else:
         Path(location).unlink(missing_ok=True)
+
+
+def _content_if_small(location: str, etag: str | None) -> bytes | None:
+    if in_s3(location):
+        return s3.read_if_small(location, under=_SMALL_OBJECT_BYTES, etag=etag)
+    small = os.stat(location).st_size < _SMALL_FILE_BYTES  # noqa: PTH116 - as in `read`
+    return read(location, at_most=_SMALL_FILE_BYTES) if small else None
 
 
 def _walk_disk(folder: Path, parts: tuple[str, ...], above: frozenset[Path]) -> Iterator[File]:
