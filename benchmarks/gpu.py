@@ -24,17 +24,17 @@ import timm
 import torch
 from PIL import Image
 
-from os2e.data.decoding import decode
+from os2e.backbones.card import SourceCard
+from os2e.backbones.devices import crops_per_pass
+from os2e.backbones.engine import Engine, Readout
+from os2e.backbones.heads import Head
+from os2e.backbones.sources import Source
+from os2e.backbones.trunk import cut
+from os2e.backbones.views import PAPER_VIEWS
 from os2e.data.ingest import ingest
 from os2e.data.listing import Listed
 from os2e.data.settings import PhotoSettings
-from os2e.inference.engine import Engine, Readout
-from os2e.inference.settings import PAPER_VIEWS
-from os2e.networks.card import SourceCard
-from os2e.networks.devices import crops_per_pass
-from os2e.networks.heads import Head
-from os2e.networks.sources import Source
-from os2e.networks.trunk import cut
+from os2e.media.decoding import decode
 from os2e.parallel import ahead
 from os2e.transfer.crops import centre_crops, random_crops
 from os2e.transfer.settings import TrainingSettings

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from os2e.data.collection import POSITIVE, RELATED
+from os2e.data.dataset import POSITIVE, RELATED
 from os2e.data.exemplars import Lister
 from os2e.data.ids import matches
 from os2e.data.vectors import read_vectors

@@ -61,24 +61,24 @@ def _normalised(crops: np.ndarray) -> np.ndarray:
 def _engine(trained_blocks: int) -> tuple:
     import torch
 
-    from os2e.inference.engine import Engine
-    from os2e.networks.settings import SourceSettings
-    from os2e.networks.sources import build_source
-    from os2e.networks.trunk import cut
+    from os2e.backbones.engine import Engine
+    from os2e.backbones.settings import SourceSettings
+    from os2e.backbones.sources import build_source
+    from os2e.backbones.trunk import cut
 
     source = build_source(SourceSettings(kind="timm", model=RESNET))
     return Engine(cut(source, trained_blocks), torch.device("cpu")), source.head
 
 
 def _decoded(files: list[str]) -> list[np.ndarray]:
-    from os2e.data.decoding import decode
+    from os2e.media.decoding import decode
     from os2e.parallel import ahead
 
     return list(ahead(lambda file: decode(file, 512), files))
 
 
 def _reader(engine: object, head: object, views: list) -> Callable[[list[str]], np.ndarray]:
-    from os2e.inference.engine import Readout
+    from os2e.backbones.engine import Readout
 
     readouts = {"": Readout(engine.top, head.probabilities)}
     return lambda files: engine.read(_decoded(files), views, readouts)[""].mean(axis=1)
@@ -91,9 +91,9 @@ def _calibration_crops(data: Dataset) -> np.ndarray:
 
 def os2e_six_views(data: Dataset, head: tuple) -> Work:
     """As in the peer, the whole trunk is frozen and in 8 bits."""
-    from os2e.inference.settings import PAPER_VIEWS
-    from os2e.networks import int8
-    from os2e.networks.heads import Head
+    from os2e.backbones import int8
+    from os2e.backbones.heads import Head
+    from os2e.backbones.views import PAPER_VIEWS
 
     engine, _ = _engine(0)
     if int8.is_available():
@@ -142,8 +142,8 @@ def openvino_54_crops(data: Dataset, head: tuple) -> Work:
 
 
 def os2e_responses(data: Dataset) -> Work:
+    from os2e.backbones.views import PAPER_VIEWS
     from os2e.concepts.responses import TRIAL_PHOTOS, in_int8_if_faithful
-    from os2e.inference.settings import PAPER_VIEWS
 
     (engine, head), photos = _engine(1), _decoded(data.train.some(TRIAL_PHOTOS).files)
     views = [view for view in PAPER_VIEWS.all if view.ratio == "square"]

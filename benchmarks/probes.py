@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from PIL import Image
 from sklearn.linear_model import LogisticRegressionCV
 
-from os2e.networks.files import source_files
-from os2e.networks.settings import SourceSettings
-from os2e.networks.text import TextTower
+from os2e.backbones.files import source_files
+from os2e.backbones.settings import SourceSettings
+from os2e.backbones.text import TextTower
 
 CLIP = "CLIP ViT-B/32"
 Embed = Callable[[list[str]], np.ndarray]

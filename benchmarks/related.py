@@ -17,8 +17,9 @@ from scipy import stats
 from sklearn.metrics import average_precision_score
 from threadpoolctl import threadpool_limits
 
-from os2e.data.collection import NEGATIVE, POSITIVE, RELATED, UNSURE
-from os2e.networks.sources import build_source
+from os2e.backbones.sources import build_source
+from os2e.data.dataset import NEGATIVE, POSITIVE, RELATED, UNSURE
+from os2e.features.clips import ClipExtractor
 from os2e.parallel import THREADS
 from os2e.pipeline.presets import preset_named
 from os2e.relevance.baselines import fit_baselines
@@ -27,7 +28,6 @@ from os2e.relevance.learning import learn
 from os2e.relevance.spaces import Space
 from os2e.settings.detection import DetectionSettings
 from os2e.settings.layers import resolve
-from os2e.video.describer import Describer
 
 from labelled import Dataset, read_dataset
 
@@ -57,7 +57,7 @@ def kernels(data: Dataset) -> tuple[dict, np.ndarray]:
         for stream in SETTINGS.streams:
             sources[stream.name].mkdir()
             build_source(stream.source).save(sources[stream.name])
-        describer = Describer(SETTINGS.clips, sources, {}, "auto")
+        describer = ClipExtractor(SETTINGS.clips, sources, {}, "auto")
         found = [each.features for each in describer.describe(data.train.files + data.test.files)]
     grams, across = {}, []
     for name in sources:

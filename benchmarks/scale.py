@@ -24,7 +24,7 @@ from os2e.data.pack import Pack
 from os2e.data.settings import PhotoSettings, SplitSettings
 from os2e.evaluation import metrics
 from os2e.evaluation.intervals import intervals
-from os2e.inference.weighing import guarded_fusion
+from os2e.inference.ensemble_weights import guarded_fusion
 from os2e.parallel import ahead
 
 from command import home

@@ -15,8 +15,8 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import os2e
-from os2e.data.decoding import decode
-from os2e.inference.routes import Cascade
+from os2e.inference.paths import Cascade
+from os2e.media.decoding import decode
 
 from command import os2e_run
 
@@ -45,7 +45,9 @@ def main(data: Path, unrelated: Path, options: list[str]) -> None:
             ]
             reading = recogniser.ensemble.read(photos, Cascade(manifest.full))
             scores, affinities = reading.scores, reading.affinities(manifest.fusion)
-            ours += list(manifest.rejection.familiarity(manifest.fusion.logits(scores), affinities))
+            ours += list(
+                manifest.rejection.in_distribution_score(manifest.fusion.logits(scores), affinities)
+            )
             plain += list(manifest.fusion.probabilities(scores).max(axis=1))
 
     kept = np.mean(np.array(ours)[is_known] >= manifest.rejection.threshold)

@@ -1,6 +1,1 @@
-"""The pipeline's KFP components.
-
-A stage's file holds its KFP declaration, the `Config` that is its slice of the settings, and
-`work`, which reads inputs, calls the library and writes outputs. Heavy imports stay inside `work`,
-so that planning a run does not load torch.
-"""
+"""The stages, one to a file. `os2e.planning.stage` says how one is declared."""

@@ -1,66 +1,85 @@
-"""Fine-tune one stream under one regime."""
+"""The stage `finetune`."""
 
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
+from os2e.backbones.views import ViewSettings
+from os2e.components.source import SourceFolder
+from os2e.concepts.responses import Responses
+from os2e.concepts.study import Study
+from os2e.data.dataset import Dataset
 from os2e.environment import RANKS, positive_number
-from os2e.inference.settings import ViewSettings
-from os2e.networks.settings import Device, TrainedBlocks
+from os2e.features.settings import BackboneSettings
 from os2e.outages import patience
-from os2e.records import Record
+from os2e.planning.stage import FeaturesInput, Input, Stage, Workspace
+from os2e.transfer.members import Networks
 from os2e.transfer.settings import Regime, TrainingSettings
 
 
-@component
-def finetune(task: str) -> None:
-    """Fine-tune a stream."""
-    from os2e.components.tasks import run_task
+class Finetune(Stage[Networks]):
+    """Fine-tune one stream under one regime."""
 
-    run_task("execution.run_jobs", task)
+    name = component = "finetune"
+    fans_out = gpu = True
 
-
-class Config(Record):
+    source: Input[SourceFolder]
+    dataset: Input[Dataset]
+    responses: Input[Responses]
+    features: FeaturesInput
+    probe: Input[Networks] | None
+    """The heads to start from."""
+    study: Input[Study] | None = None
+    codes: Input[Responses] | None = None
+    auxiliary: Input[Dataset] | None = None
+    auxiliary_features: FeaturesInput | None = None
+    stream: str
     regime: Regime
     weight: float
     """Of the regime's auxiliary loss."""
     training: TrainingSettings
     learning_rate: float
-    trained_blocks: TrainedBlocks
+    backbone: BackboneSettings
     views: ViewSettings
     seed: int
-    device: Device
 
+    def run(self, job: Workspace) -> Networks:
+        """One network without each held-out fold, and one to ship."""
+        from os2e.backbones.devices import pick_device, within_memory
+        from os2e.transfer.ranks import in_ranks
 
-def work(job: Workspace) -> None:
-    from os2e.networks.devices import pick_device, within_memory
-    from os2e.transfer.ranks import in_ranks
+        device = pick_device(self.backbone.device)
+        ranks = min(positive_number(RANKS, 1), self.training.batch_size)
+        with job.checkpoints() as checkpoints:
+            train = partial(self._train, job, checkpoints)
+            within_memory(partial(in_ranks, train, ranks, device), device)
+        if self.training.crops == "random":  # what other ranks note is lost with their processes
+            job.encoded.update((dataset := self.dataset.read()).digests(dataset.rows("train")))
+        return Networks(job.output)
 
-    config = job.config(Config)
-    device, ranks = pick_device(config.device), positive_number(RANKS, 1)
-    with job.checkpoints() as checkpoints:
-        train = partial(_train, config, job.inputs(), job.output, checkpoints)
-        within_memory(
-            partial(in_ranks, train, min(ranks, config.training.batch_size), device), device
+    @patience()  # a rank is a new process, and may read features from S3
+    def _train(self, job: Workspace, checkpoints: Path) -> None:
+        from os2e.backbones.engine import open_engine
+        from os2e.features.stored_photos import StoredPhotos
+        from os2e.transfer.fits import write_fits
+        from os2e.transfer.regimes import LabelledPhotos, TrainingContext
+
+        def labelled(listed: Input[Dataset], features: FeaturesInput) -> LabelledPhotos:
+            dataset, stored = listed.read(), job.features(features)
+            return LabelledPhotos(dataset, StoredPhotos(stored, self.stream, dataset.digests()))
+
+        auxiliary = self.auxiliary, self.auxiliary_features
+        context = TrainingContext(
+            engine=open_engine(self.source.read(), **dict(self.backbone)),
+            events=labelled(self.dataset, self.features),
+            auxiliary=labelled(auxiliary[0], auxiliary[1])
+            if auxiliary[0] and auxiliary[1]
+            else None,
+            probe=self.probe.read() if self.probe else None,
+            selected=self.study.read().selected if self.study else None,
+            codes=self.codes.read() if self.codes else None,
+            views=self.views.all,
+            settings=self.training,
+            seed=self.seed,
         )
-
-
-@patience()  # a rank is a new process, and may read photos from S3
-def _train(config: Config, inputs: dict[str, Path], output: Path, checkpoints: Path) -> None:
-    from os2e.inference.engine import open_engine
-    from os2e.transfer.fits import write_fits
-    from os2e.transfer.regimes import Supplies
-
-    engine, source = open_engine(inputs["source"], config.trained_blocks, config.device)
-    with TemporaryDirectory(dir=checkpoints) as scratch:
-        write_fits(
-            Supplies(engine, source, inputs, Path(scratch), config.training, config.seed),
-            config.regime,
-            config.views.all,
-            output,
-            weight=config.weight,
-            learning_rate=config.learning_rate,
-            checkpoints=checkpoints,
-        )
+        rates = {"weight": self.weight, "learning_rate": self.learning_rate}
+        write_fits(context, self.regime, job.output, checkpoints=checkpoints, **rates)

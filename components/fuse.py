@@ -1,35 +1,29 @@
-"""Choose the views and members of the ensemble, and weigh them, on the held-out photos."""
+"""The stage `fuse`."""
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
+from os2e.data.dataset import Dataset
+from os2e.inference.fusion import Fusion, equal_fusion
 from os2e.inference.settings import FusionSettings
-from os2e.records import Record
+from os2e.inference.view_scores import ViewScores
+from os2e.planning.stage import Input, Stage, Workspace
 
 
-@component
-def fuse(task: str) -> None:
-    """Fit the fusion."""
-    from os2e.components.tasks import run_task
+class Fuse(Stage[Fusion]):
+    """Choose the views and members of the ensemble, and weigh them, on the held-out photos."""
 
-    run_task("execution.run_jobs", task)
+    name = component = "fuse"
 
-
-class Config(Record):
+    dataset: Input[Dataset]
+    held_out: dict[str, Input[ViewScores]]
     fusion: FusionSettings
     tuned: list[str]
     """The fine-tuned members."""
 
+    def run(self, job: Workspace) -> Fusion:
+        """Equations 10 and 11, with equal or fitted weights."""
+        from os2e.inference.ensemble_weights import guarded_fusion
 
-def work(job: Workspace) -> None:
-    from os2e.data.pack import Pack
-    from os2e.inference.fusion import equal_fusion
-    from os2e.inference.readings import load_reading
-    from os2e.inference.weighing import guarded_fusion
-
-    config, pack = job.config(Config), Pack(job.input("train"))
-    if config.fusion.method == "equal":
-        fusion = equal_fusion(config.tuned)
-    else:
-        held_out, rows = load_reading(job.inputs("val").values(), pack.rows("val"))
-        fusion = guarded_fusion(held_out.scores, pack.labels()[rows], config.fusion.ridge)
-    fusion.save(job.output / "fusion.json")
+        if self.fusion.method == "equal":
+            return equal_fusion(self.tuned)
+        held_out = ViewScores.merged([branch.read() for branch in self.held_out.values()])
+        labels = self.dataset.read().labels()[held_out.rows]
+        return guarded_fusion(held_out.scores, labels, self.fusion.ridge, prune=self.fusion.prune)

@@ -1,64 +1,57 @@
-"""Score held-out or test photos with one branch's networks, view by view."""
+"""The stage `infer`."""
 
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
+from os2e.backbones.views import ViewSettings
+from os2e.components.source import SourceFolder
+from os2e.concepts.responses import Responses
+from os2e.data.dataset import Dataset
 from os2e.data.settings import Split
-from os2e.inference.settings import InferenceSettings
-from os2e.networks.settings import Device, TrainedBlocks
-from os2e.records import Record
+from os2e.features.settings import BackboneSettings
+from os2e.inference.view_scores import ViewScores
+from os2e.planning.stage import FeaturesInput, Input, Stage, Workspace
+from os2e.transfer import members
 
 
-@component
-def infer(task: str) -> None:
-    """Score held-out photos."""
-    from os2e.components.tasks import run_task
+class Infer(Stage[ViewScores]):
+    """Score held-out or test photos with one branch's networks, view by view."""
 
-    run_task("execution.run_jobs", task)
+    name = component = "infer"
+    fans_out = gpu = True
 
-
-class Config(Record):
+    source: Input[SourceFolder]
+    dataset: Input[Dataset]
+    responses: Input[Responses]
+    features: FeaturesInput
+    networks: Input[members.Networks]
     stream: str
     split: Split
     """Here "val" stands for every held-out fold."""
-    inference: InferenceSettings
-    trained_blocks: TrainedBlocks
-    device: Device
-    unpooled: bool = False
-    """Set where format 1 would have pooled the crops, so that a rerun scores them anew."""
+    views: ViewSettings
+    backbone: BackboneSettings
 
+    def run(self, job: Workspace) -> ViewScores:
+        """Each photo is scored by the fit that never saw it."""
+        from os2e.backbones.devices import within_memory
+        from os2e.backbones.engine import open_engine
+        from os2e.features.stored_photos import StoredPhotos
+        from os2e.inference.scoring import FoldBatch, score
 
-def work(job: Workspace) -> None:
-    import numpy as np
+        dataset, folder, testing = self.dataset.read(), self.networks.read(), self.split == "test"
+        folds = {0: dataset.rows("test")} if testing else members.held_out_rows(folder)
+        batches = []
+        for fold, rows in folds.items():
+            fit = members.FINAL if testing else members.fit_without(fold)
+            if len(mine := job.shard.of(rows)):
+                batches.append(
+                    FoldBatch(fold, mine, members.networks_of({self.stream: folder}, fit))
+                )
+        engine = open_engine(self.source.read(), **dict(self.backbone))
+        photos = StoredPhotos(job.features(self.features), self.stream, dataset.digests())
+        return within_memory(partial(score, engine, photos, batches, self.views.all), engine.device)
 
-    from os2e.data.pack import Pack
-    from os2e.inference import members
-    from os2e.inference.activations import cached_views
-    from os2e.inference.engine import open_engine
-    from os2e.inference.readings import Reading, save_reading
-    from os2e.inference.scoring import Sitting, score
-    from os2e.networks.devices import within_memory
-
-    config, pack, folder = job.config(Config), Pack(job.input("photos")), job.input("networks")
-    testing = config.split == "test"
-    folds = {0: pack.rows("test")} if testing else members.held_out_rows(pack, folder)
-    sittings = []
-    for fold, rows in folds.items():
-        fit = members.FINAL if testing else members.fit_without(fold)
-        if len(mine := job.shard.of(rows)):
-            sittings.append(Sitting(fold, mine, members.networks_of({config.stream: folder}, fit)))
-    if not sittings:
-        none = np.empty(0, dtype=np.int64)
-        save_reading(job.output, Reading({}, {}, none), none)
-        return
-
-    engine, _ = open_engine(
-        job.input("source"), config.trained_blocks, config.device, exact=config.inference.exact
-    )
-    views = config.inference.views.all
-    cached = cached_views(job.input("responses"), views)
-    # The probe runs the source's own top, so there the features come free.
-    frozen = f"{config.stream}/{members.PROBE}" in sittings[0].networks
-    scoring = partial(score, engine, pack, sittings, views, features=frozen, cached=cached)
-    save_reading(job.output, *within_memory(scoring, engine.device))
+    def joined(self, parts: Sequence[Path]) -> ViewScores:
+        """All the shards' photos, in the order of their rows."""
+        return ViewScores.concatenated([ViewScores.load(part) for part in parts])

@@ -1,83 +1,106 @@
-"""Calibrate the fused model, try its shortcuts, and write the bundle."""
+"""The stage `package`."""
 
 from dataclasses import replace
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
-from os2e.inference.settings import FusionSettings, InferenceSettings, PackageSettings
-from os2e.networks.settings import TrainedBlocks
-from os2e.records import Record
+import numpy as np
+
+from os2e.backbones.views import ViewSettings
+from os2e.components.source import SourceFolder
+from os2e.concepts.study import Study
+from os2e.data.dataset import Dataset
+from os2e.features.settings import BackboneSettings
+from os2e.features.stored_embeddings import mean_embeddings
+from os2e.inference.bundle import BUNDLE, BundleFolder, add_source
+from os2e.inference.fusion import Fusion
+from os2e.inference.settings import InferenceSettings, PackageSettings
+from os2e.inference.view_scores import ViewScores
+from os2e.planning.stage import FeaturesInput, Input, Stage, Workspace
+from os2e.transfer import members
 
 
-@component
-def package(task: str) -> None:
-    """Write the bundle."""
-    from os2e.components.tasks import run_task
+class Package(Stage[BundleFolder]):
+    """Calibrate the fused model, try its shortcuts, and write the bundle."""
 
-    run_task("execution.run_jobs", task)
+    name, component = "package", "fuse"
 
-
-class Config(Record):
+    dataset: Input[Dataset]
+    features: FeaturesInput
+    fusion: Input[Fusion]
+    sources: dict[str, Input[SourceFolder]]
+    studies: dict[str, Input[Study]]
+    networks: dict[str, Input[members.Networks]]
+    held_out: dict[str, Input[ViewScores]]
+    backbones: dict[str, BackboneSettings]
     package: PackageSettings
     inference: InferenceSettings
-    ridge: float = FusionSettings().ridge
+    response_views: ViewSettings
+    ridge: float
     background: str | None
     short_side_px: int
-    trained_blocks: dict[str, TrainedBlocks]
 
+    def run(self, job: Workspace) -> BundleFolder:
+        """It reads neither the user's test photos nor anything made from them."""
+        from os2e.backbones.engine import RANGES, Engine, open_engine
+        from os2e.features.stored_photos import StoredPhotos
+        from os2e.inference.packaging import Packaging
+        from os2e.inference.recogniser_bundle import RecogniserManifest, add_members
+        from os2e.inference.rejection import event_prototypes, prototypes_by_fold
 
-def work(job: Workspace) -> None:
-    import numpy as np
+        dataset, stored = self.dataset.read(), job.features(self.features)
+        labels, seen, digests = dataset.labels(), dataset.rows("train", "val"), dataset.digests()
+        sources = {name: source.read() for name, source in self.sources.items()}
+        branches = {name: folder.read() for name, folder in self.networks.items()}
+        held_out = ViewScores.merged([branch.read() for branch in self.held_out.values()])
+        folds = [
+            held_out.rows[held_out.folds == f] for f in range(held_out.folds.max(initial=-1) + 1)
+        ]
+        features = {
+            s: mean_embeddings(stored, s, self.response_views.all, digests) for s in sources
+        }
+        prototypes = {s: prototypes_by_fold(f, labels, seen, folds) for s, f in features.items()}
 
-    from os2e.concepts.study import Study
-    from os2e.data.pack import Pack
-    from os2e.inference import members
-    from os2e.inference.bundle import MANIFEST, Manifest, write_stream
-    from os2e.inference.fusion import Fusion
-    from os2e.inference.packaging import Packaging
-    from os2e.inference.readings import load_reading
-    from os2e.inference.rejection import event_prototypes, prototypes_by_fold
+        def open_stream(name: str) -> tuple[Engine, StoredPhotos]:
+            engine = open_engine(sources[name], **dict(self.backbones[name]))
+            return engine, StoredPhotos(stored, name, digests)
 
-    config, pack = job.config(Config), Pack(job.input("train"))
-    labels, seen, branches = pack.labels(), pack.rows("train", "val"), job.inputs("networks")
-    held_out, rows = load_reading(job.inputs("val").values(), pack.rows("val"))
-    folds = [rows[held_out.folds == fold] for fold in range(held_out.folds.max(initial=-1) + 1)]
-    features = {name: np.load(at / "features.npy") for name, at in job.inputs("responses").items()}
-    prototypes = {name: prototypes_by_fold(f, labels, seen, folds) for name, f in features.items()}
-    sources = {name: (at, config.trained_blocks[name]) for name, at in job.inputs("source").items()}
-    packaging = Packaging(
-        config.package,
-        config.inference,
-        config.ridge,
-        pack,
-        rows,
-        replace(held_out, prototypes=prototypes),
-        sources,
-        branches,
-    )
-    full = packaging.route(Fusion.load(job.input("fuse") / "fusion.json"))
-    shortcuts, ranges = packaging.shortcuts(full)
-
-    bundle, networks = job.output / "bundle", members.networks_of(branches, members.FINAL)
-    streams = [
-        write_stream(
-            bundle / name,
-            source=source,
-            networks=[networks[member] for member in full.fusion.members_of(name)],
-            prototypes=event_prototypes(features[name][seen], labels[seen]),
-            lift=Study.load(job.input(f"select/{name}")).lift,
-            ranges=ranges.get(name),
-            trained_blocks=trained_blocks,
+        held_out = replace(held_out, prototypes=prototypes)
+        packaging = Packaging(
+            self.package,
+            self.inference,
+            self.ridge,
+            held_out,
+            labels[held_out.rows],
+            open_stream,
+            branches,
         )
-        for name, (source, trained_blocks) in sources.items()
-    ]
-    Manifest(
-        events=pack.events,
-        background=config.background,
-        short_side_px=config.short_side_px,
-        inference=config.inference,
-        streams=streams,
-        fusion=full.fusion,
-        rejection=full.rejection,
-        shortcuts=shortcuts,
-    ).save(bundle / MANIFEST)
+        full = packaging.calibrated(self.fusion.read())
+        bundle, networks, streams = (
+            job.output / BUNDLE,
+            members.networks_of(branches, members.FINAL),
+            [],
+        )
+        int8 = [
+            s
+            for s in full.fusion.streams
+            if self.backbones[s].int8 and (sources[s] / RANGES).exists()
+        ]
+        for name, source in sources.items():
+            streams.append(add_source(bundle / name, source, self.backbones[name].trained_blocks))
+            study = self.studies.get(name)
+            add_members(
+                bundle / name,
+                [networks[member] for member in full.fusion.members_of(name)],
+                prototypes=event_prototypes(features[name][seen], labels[seen]),
+                lift=study.read().lift if study else np.empty((len(dataset.events), 0)),
+            )
+        RecogniserManifest(
+            events=dataset.events,
+            streams=streams,
+            background=self.background,
+            short_side_px=self.short_side_px,
+            inference=self.inference,
+            fusion=full.fusion,
+            rejection=full.rejection,
+            shortcuts=packaging.shortcuts(full).model_copy(update={"int8": int8}),
+        ).write(bundle)
+        return BundleFolder(job.output)

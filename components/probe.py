@@ -1,43 +1,45 @@
-"""Fit the heads that need no fine-tuning: the frozen probes and zero-shot."""
+"""The stage `probe`."""
 
 from os2e import progress
-from os2e.components import source
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
-from os2e.records import Record
+from os2e.backbones.views import ViewSettings
+from os2e.components.source import Pretrained
+from os2e.concepts.responses import Responses
+from os2e.data.dataset import Dataset
+from os2e.features.stored_embeddings import mean_embeddings
+from os2e.planning.stage import FeaturesInput, Input, Stage, Workspace
+from os2e.transfer.members import Networks
 
 
-@component
-def probe(task: str) -> None:
-    """Fit frozen probes."""
-    from os2e.components.tasks import run_task
+class Probe(Stage[Networks]):
+    """Fit the heads that need no fine-tuning: the frozen probes and zero-shot."""
 
-    run_task("execution.run_jobs", task)
+    name, component = "probe", "select"
 
-
-class Config(Record):
-    text: source.Config | None
+    dataset: Input[Dataset]
+    responses: Input[Responses]
+    features: FeaturesInput
+    stream: str
+    views: ViewSettings
+    text: Pretrained | None
     """The source, if it has a text tower to read the events' names with."""
     descriptions: dict[str, str]
-    folds: int = 1
+    folds: int
     refit: bool
-    softened: bool = False
+    softened: bool
     seed: int
 
+    def run(self, job: Workspace) -> Networks:
+        """One set of heads without each held-out fold, and one to ship."""
+        from os2e.transfer.frozen import write_frozen_heads
+        from os2e.transfer.prompts import zero_shot_weights
 
-def work(job: Workspace) -> None:
-    import numpy as np
-
-    from os2e.data.pack import Pack
-    from os2e.transfer.frozen import write_frozen_heads
-    from os2e.transfer.prompts import zero_shot_weights
-
-    config, pack = job.config(Config), Pack(job.input("photos"))
-    names = None
-    if config.text:
-        with progress.watched_by(None):  # brief, beside the tuning
-            names = zero_shot_weights(config.text.source, pack.events, config.descriptions)
-        config.text.check_files()
-    features = np.load(job.input("responses") / "features.npy")
-    fitting = config.model_dump(include={"folds", "refit", "softened", "seed"})
-    write_frozen_heads(features, pack, names, job.output, **fitting)
+        dataset, names = self.dataset.read(), None
+        if self.text:
+            with progress.watched_by(None):  # brief, beside the tuning
+                names = zero_shot_weights(self.text.settings, dataset.events, self.descriptions)
+            self.text.check_unchanged()
+        stored = job.features(self.features)
+        features = mean_embeddings(stored, self.stream, self.views.all, dataset.digests())
+        fitting = self.model_dump(include={"folds", "refit", "softened", "seed"})
+        write_frozen_heads(features, dataset, names, job.output, **fitting)
+        return Networks(job.output)

@@ -1,18 +1,23 @@
-"""Wrap the bundle as an MLflow model."""
+"""The stage `publish`."""
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
+from importlib.metadata import version
+from pathlib import Path
 
-
-@component
-def publish(task: str) -> None:
-    """Write the MLflow model."""
-    from os2e.components.tasks import run_task
-
-    run_task("execution.run_jobs", task)
+from os2e.inference.bundle import BUNDLE, BundleFolder
+from os2e.planning.stage import Input, Stage, Workspace
+from os2e.tracking.models import MODEL, save_model
 
 
-def work(job: Workspace) -> None:
-    from os2e.tracking.models import MODEL, save_model
+class Publish(Stage[Path]):
+    """Wrap the bundle as an MLflow model."""
 
-    save_model(job.input("package") / "bundle", job.output / MODEL)
+    name, component = "publish", "evaluate"
+
+    package: Input[BundleFolder]
+    mlflow: str = version("mlflow")
+    """No other stage's result depends on it."""
+
+    def run(self, job: Workspace) -> Path:
+        """The model carries os2e's code and pinned requirements."""
+        save_model(self.package.read() / BUNDLE, job.output / MODEL)
+        return job.output

@@ -1,50 +1,39 @@
-"""Run a source network over a pack of photos."""
+"""The stage `responses`."""
 
-from functools import partial
+import numpy as np
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
-from os2e.data.settings import SPLITS
-from os2e.inference.settings import ViewSettings
-from os2e.networks.settings import Device, TrainedBlocks
-from os2e.records import Record
-
-
-@component
-def responses(task: str) -> None:
-    """Compute concept responses."""
-    from os2e.components.tasks import run_task
-
-    run_task("execution.run_jobs", task)
+from os2e.backbones.views import ViewSettings
+from os2e.components.source import SourceFolder
+from os2e.concepts.responses import Responses
+from os2e.features.settings import BackboneSettings
+from os2e.planning.stage import FeaturesInput, Input, Stage, Workspace
 
 
-class Config(Record):
+class ComputeResponses(Stage[Responses]):
+    """Apply a stream's concept head to the photos' stored embeddings.
+
+    Later stages take its output as standing for all of that stream's features of those photos.
+    """
+
+    name, component = "responses", "select"
+
+    features: FeaturesInput
+    source: Input[SourceFolder]
+    stream: str
+    content: str
+    extractor: str
+    """A digest of the code that computes the features."""
+    backbone: BackboneSettings
+    short_side_px: int
     views: ViewSettings
-    trained_blocks: TrainedBlocks
-    cache: bool
-    exact: bool
-    int8: bool = False
-    device: Device
 
+    def run(self, job: Workspace) -> Responses:
+        """The mean over every crop of every view."""
+        from os2e.backbones.engine import open_engine
+        from os2e.features.stored_photos import StoredPhotos
 
-def work(job: Workspace) -> None:
-    import numpy as np
-
-    from os2e.concepts.responses import TRIAL_PHOTOS, in_int8_if_faithful, write_responses
-    from os2e.data.pack import Pack
-    from os2e.inference.engine import open_engine
-    from os2e.networks.devices import within_memory
-
-    config, pack = job.config(Config), Pack(job.input("photos"))
-    if not len(rows := job.shard.of(pack.rows(*SPLITS))):
-        return
-    engine, source = open_engine(
-        job.input("source"), config.trained_blocks, config.device, exact=config.exact
-    )
-    if config.int8 and not config.exact:  # the same training photos judge in every pack and shard
-        train = Pack(job.inputs().get("train", pack.folder))
-        sample = np.random.default_rng(0).permutation(train.rows("train"))[:TRIAL_PHOTOS]
-        photos = [train.pixels[row] for row in sample]
-        engine = in_int8_if_faithful(engine, source.head, photos, config.views.all)
-    write = partial(write_responses, engine, source.head, pack, rows, config.views.all, job.output)
-    within_memory(partial(write, cache=config.cache), engine.device)
+        stored = job.features(self.features)
+        digests, engine = stored.references.digests, open_engine(self.source.read(), "all", "cpu")
+        photos, rows = StoredPhotos(stored, self.stream, digests), np.arange(len(digests))
+        found = photos.read_views(engine, rows, self.views.all, {"": engine.responses})
+        return Responses(np.array([digest.encode() for digest in digests]), found[""].mean(axis=1))

@@ -1,33 +1,26 @@
-"""Relate concepts to events on the training photos, and select the telling ones."""
+"""The stage `select`."""
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
-from os2e.records import Record
-
-
-@component
-def select(task: str) -> None:
-    """Select concepts."""
-    from os2e.components.tasks import run_task
-
-    run_task("execution.run_jobs", task)
+from os2e.concepts.responses import Responses
+from os2e.concepts.study import Study
+from os2e.data.dataset import Dataset
+from os2e.planning.stage import Input, Stage, Workspace
 
 
-class Config(Record):
+class Select(Stage[Study]):
+    """Relate concepts to events on the training photos, and select the telling ones."""
+
+    name = component = "select"
+
+    dataset: Input[Dataset]
+    responses: Input[Responses]
     concepts: int
     diversity: float
-    random_seed: int | None = None
+    random_seed: int | None
     """Given if the concepts are to be drawn at random."""
 
-
-def work(job: Workspace) -> None:
-    import numpy as np
-
-    from os2e.concepts.study import Study
-    from os2e.data.pack import Pack
-
-    config, pack = job.config(Config), Pack(job.input("photos"))
-    rows = pack.rows("train")
-    responses = np.load(job.input("responses") / "responses.npy")[rows]
-    study = Study.of(responses, pack.labels()[rows], config.concepts, config.diversity)
-    (study if config.random_seed is None else study.at_random(config.random_seed)).save(job.output)
+    def run(self, job: Workspace) -> Study:
+        """Algorithm 1."""
+        rows = (dataset := self.dataset.read()).rows("train")
+        responses = self.responses.read().of(dataset.digests(rows))
+        study = Study.of(responses, dataset.labels()[rows], self.concepts, self.diversity)
+        return study if self.random_seed is None else study.at_random(self.random_seed)

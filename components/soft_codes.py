@@ -1,24 +1,20 @@
-"""Cache the soft codes that the knowledge regime imitates."""
+"""The stage `soft-codes`."""
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
-
-
-@component
-def soft_codes(task: str) -> None:
-    """Cache soft codes."""
-    from os2e.components.tasks import run_task
-
-    run_task("execution.run_jobs", task)
+from os2e.concepts.responses import Responses
+from os2e.concepts.soft_codes import soft_codes
+from os2e.concepts.study import Study
+from os2e.planning.stage import Input, Stage, Workspace
 
 
-def work(job: Workspace) -> None:
-    import numpy as np
+class SoftCodes(Stage[Responses]):
+    """Compute the targets that the knowledge regime imitates."""
 
-    from os2e.concepts.soft_codes import soft_codes
-    from os2e.concepts.study import Study
+    name = component = "soft-codes"
 
-    responses = np.load(job.input("responses") / "responses.npy")
-    np.save(
-        job.output / "codes.npy", soft_codes(responses, Study.load(job.input("select")).selected)
-    )
+    responses: Input[Responses]
+    study: Input[Study]
+
+    def run(self, job: Workspace) -> Responses:
+        """The responses to the selected concepts alone, renormalised."""
+        digests, values = self.responses.read()
+        return Responses(digests, soft_codes(values, self.study.read().selected))

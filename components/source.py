@@ -1,34 +1,52 @@
-"""Load a stream's pretrained network, and give it its concept head."""
+"""The stage `source`."""
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
+from pathlib import Path
+from typing import NewType
+
+from os2e.backbones.files import Traits, source_digests
+from os2e.backbones.settings import SourceSettings
 from os2e.errors import UserError
-from os2e.networks.files import source_digests
-from os2e.networks.settings import SourceSettings
+from os2e.planning.stage import Stage, Workspace
 from os2e.records import Record
 
-
-@component
-def source(task: str) -> None:
-    """Prepare a source network."""
-    from os2e.components.tasks import run_task
-
-    run_task("execution.run_jobs", task)
+SourceFolder = NewType("SourceFolder", Path)
+"""A source network, as `open_engine` reads it."""
 
 
-class Config(Record):
-    source: SourceSettings
+class Pretrained(Record):
+    """A pretrained network as it was when the run was planned."""
+
+    settings: SourceSettings
     files: dict[str, str]
+    """Their digests, by role."""
+    traits: Traits
+
+    def check_unchanged(self) -> None:
+        """Refuse files that are no longer the ones in the key."""
+        if source_digests(self.settings) != self.files:
+            raise UserError(f"the files of {self.settings.model} changed; start the run again")
+
+
+class BuildSource(Stage[SourceFolder]):
+    """Load a stream's pretrained network, and give it its concept head and its 8-bit ranges."""
+
+    name = component = "source"
+
+    network: Pretrained
     more_names: list[str]
+    """Concepts that join a vocabulary."""
 
-    def check_files(self) -> None:
-        if source_digests(self.source) != self.files:
-            raise UserError(f"the files of {self.source.model} changed; start the run again")
+    def run(self, job: Workspace) -> SourceFolder:
+        """Write the network in one form that needs no download."""
+        from safetensors.numpy import save_file
 
+        from os2e.backbones import int8
+        from os2e.backbones.engine import RANGES
+        from os2e.backbones.sources import build_source
 
-def work(job: Workspace) -> None:
-    from os2e.networks.sources import build_source
-
-    config = job.config(Config)
-    build_source(config.source, config.more_names).save(job.output)
-    config.check_files()
+        source = build_source(self.network.settings, self.more_names)
+        source.save(job.output)
+        if ranges := int8.fixed_ranges(source):
+            save_file(ranges, job.output / RANGES)
+        self.network.check_unchanged()
+        return SourceFolder(job.output)

@@ -2,13 +2,14 @@
 
 import sys
 
+from os2e.backbones.files import source_files, source_licence
+from os2e.backbones.settings import is_url
 from os2e.errors import UserError
-from os2e.networks.files import source_files, source_licence
-from os2e.networks.settings import is_url
 from os2e.pipeline.presets import load_settings
 
 
 def bake(preset: str) -> None:
+    """Fetch every file of a preset's networks, and print their licences."""
     sources = {stream.name: stream.source for stream in load_settings(preset).streams}
     for name, source in sources.items():
         if any(is_url(file) for file in (source.checkpoint, source.classes) if file):

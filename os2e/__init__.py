@@ -2,41 +2,15 @@
 
 import importlib
 import os
-from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from os2e.inference.predictor import Predictor
+from os2e.api import embed, load, train
 
-__all__ = ["load"]
+__all__ = ["embed", "load", "train"]
 
 # These libraries report usage unless told otherwise before they are imported.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-
-
-def load(model: str | os.PathLike[str], *, device: str = "auto") -> "Predictor":
-    """Open a trained recogniser or detector.
-
-    `model` is a bundle folder, a run (its id, a unique prefix or "latest") or a `models:/` URI.
-    `device` is "auto", "cpu", "cuda" or "mps".
-    """
-    from os2e.inference.predictor import is_detector
-
-    folder = Path(model)
-    if not folder.is_dir():
-        from os2e.tracking.models import find_bundle
-
-        folder = find_bundle(str(model))
-    if is_detector(folder):
-        from os2e.detection.detector import open_detector
-
-        return open_detector(folder, device)
-
-    from os2e.inference.recogniser import Recogniser
-
-    return Recogniser(folder, device=device)
 
 
 def __getattr__(name: str) -> ModuleType:

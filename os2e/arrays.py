@@ -1,10 +1,11 @@
-"""Names for the arrays that pass between modules."""
+"""Type aliases for the arrays that pass between modules, and L2 normalisation."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+Array = NDArray[Any]
 FloatArray = NDArray[np.floating[Any]]
 IntArray = NDArray[np.integer[Any]]
 BoolArray = NDArray[np.bool_]

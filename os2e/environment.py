@@ -51,6 +51,7 @@ def int8_hardware() -> str:
 
 
 def positive_number(variable: str, default: N) -> N:
+    """The value of an environment variable that must be a positive number."""
     text = os.environ.get(variable) or default
     with suppress(ValueError):
         if (number := type(default)(text)) > 0:

@@ -21,12 +21,12 @@ class DamagedError(UserError):
 
 
 def closest(wrong: str, known: Iterable[str], *, prefix: str = "") -> str:
-    """The end of a message about an unknown name: the known one that was meant, or nothing."""
+    """A 'did you mean "..."?' hint for a misspelt name, or "" if no known name is close."""
     close = difflib.get_close_matches(wrong, list(known), n=1)
     return f'did you mean "{prefix}{close[0]}"?' if close else ""
 
 
 def suggest(wrong: str, known: Iterable[str], *, prefix: str = "") -> str:
-    """`closest`, or else all the known names."""
+    """A hint for an unknown name: the closest known one, or else a list of them all."""
     names = list(known)
     return closest(wrong, names, prefix=prefix) or f"choose from {', '.join(names)}"

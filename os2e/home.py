@@ -14,6 +14,7 @@ def home() -> Path:
 
 
 def check_home_outside(data: str) -> None:
+    """Raise UserError if os2e's home folder lies inside the user's data folder."""
     if Path(data).is_dir() and home().is_relative_to(Path(data).resolve()):
         raise UserError(
             f"os2e would keep its files in {home()}, inside your data; "

@@ -1,4 +1,4 @@
-"""Wait for a server that has gone away, once it is known to be the right one."""
+"""Retry requests while a server is down, once it is known to be the right server."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -13,12 +13,12 @@ _patient = False  # for the whole process, as its threads share the servers
 
 
 class UnreachableError(UserError):
-    """A server gave no answer, or an error of its own."""
+    """A server gave no answer, or a 5xx error."""
 
 
 @contextmanager
 def patience() -> Iterator[None]:
-    """Wait out outages in the block. Elsewhere they fail at once, as a wrong address should."""
+    """Retry through outages in the block. Elsewhere they fail at once, as a wrong URL should."""
     global _patient
     before, _patient = _patient, True
     try:
@@ -28,7 +28,7 @@ def patience() -> Iterator[None]:
 
 
 def despite_outages(request: Callable[[], T]) -> T:
-    """The answer to a request that is safe to repeat."""
+    """Call an idempotent `request`. Inside `patience`, retry it for up to ten minutes."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:

@@ -1,9 +1,10 @@
-"""Work ahead on threads, in order and in bounded memory."""
+"""A threaded `map` that keeps the items' order and bounds its memory."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,7 +15,7 @@ THREADS = min(os.cpu_count() or 1, 16)
 
 
 def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like `map`, keeping a few results ready. Pays where `work` releases the GIL."""
+    """Like `map`, but prefetches results on threads. Faster only if `work` releases the GIL."""
     pool = ThreadPoolExecutor(THREADS)
     waiting: deque[Future[R]] = deque()
     try:
@@ -26,3 +27,10 @@ def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             yield waiting.popleft().result()
     finally:  # Ctrl-C must not wait for a thread that is waiting for a server
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """Lists of `size` items, and then of those that are left."""
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk

@@ -1,4 +1,4 @@
-"""How long loops tell whoever is watching how far they are."""
+"""Progress reporting from long loops to a callback, such as a progress bar."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +23,7 @@ def watched_by(watcher: Watcher | None) -> Iterator[None]:
 
 
 def report(done: int, total: int) -> None:
+    """Tell the current watcher, if there is one, that `done` of `total` units are finished."""
     if watcher := _watcher.get():
         watcher(done, total)
 

@@ -1,8 +1,9 @@
 """The base of every settings section and stored JSON document."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -21,25 +22,28 @@ class Record(BaseModel):
     )
 
     def save(self, path: Path) -> None:
+        """Write it as JSON."""
         path.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read what `save` wrote."""
         return cls.model_validate_json(path.read_bytes())
 
 
 R = TypeVar("R", bound=Record)
 
 
-def read_versioned(kind: type[R], path: Path, newest: int) -> R:
-    """A bundle's manifest, which may come from a later release, or a bad copy."""
+def read_versioned(kind: type[R], path: Path, upgraded: Callable[[Any], Any]) -> R:
+    """A stored document, which may come from an earlier or a later release, or from a bad copy."""
+    newest = kind.model_fields["format_version"].default
     try:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] > newest:
             raise UserError(
-                f"{path.parent}: bundle format {stored['format_version']} is newer than this "
-                f"os2e, which reads {newest}; upgrade os2e"
+                f"{path}: format {stored['format_version']} is newer than this os2e, which reads "
+                f"{newest}; upgrade os2e"
             )
-        return kind.model_validate(stored)
-    except (json.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
-        raise UserError(f"{path}: damaged; export or copy the bundle again") from error
+        return kind.model_validate(upgraded(stored))
+    except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
+        raise UserError(f"{path}: damaged; export or copy it again") from error

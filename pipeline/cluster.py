@@ -1,18 +1,23 @@
 """What each task's pod asks of a cluster."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
 from typing import Annotated, Any, Literal, Self
 
 from kfp import kubernetes
+from kubernetes.utils import parse_quantity
 from pydantic import Field, model_validator
 
-from os2e.components.declaration import IMAGE
 from os2e.environment import KFP_RUN_ID, RANKS, USER
 from os2e.errors import UserError
+from os2e.pipeline.requests import RECIPES
 from os2e.records import Record
 
 ANY_STAGE = "*"
-GPU_STAGES = ("responses", "finetune", "infer", "features", "label")
+IMAGE = f"os2e:{version('os2e')}"
+"""An image with os2e installed. Nothing is installed when a task starts."""
+_ON_A_GPU = (stage for recipe in RECIPES for stage in recipe.stages if stage.gpu)
+GPU_STAGES = [*dict.fromkeys(name for s in _ON_A_GPU for name in (s.component, s.name)), "label"]
 _GB_A_STAGE, _GB_A_GPU = 4, 8
 _MLFLOW_SIGN_IN = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
 _S3_KEYS = (
@@ -25,6 +30,8 @@ Image = Annotated[str, Field(pattern=r"^\w[\w./:@-]*$")]
 
 
 class Toleration(Record):
+    """A taint of nodes that a pod puts up with."""
+
     key: str = Field(min_length=1)
     value: str | None = None
     """None tolerates any value."""
@@ -32,6 +39,8 @@ class Toleration(Record):
 
 
 class Nodes(Record):
+    """Which nodes a pod may run on."""
+
     selectors: dict[str, str] = Field(default_factory=dict)
     tolerations: tuple[Toleration, ...] = ()
 
@@ -69,25 +78,27 @@ class Cluster(Record):
                 raise ValueError(f"{stage} uses one GPU a task; spread it with --shards")
         return self
 
-    def gpus_for(self, stage: str) -> int:
-        count = _for(stage, self.gpus, 1) if stage in GPU_STAGES else 0
-        return count if stage == "finetune" else min(count, 1)
+    def gpus_for(self, names: Sequence[str]) -> int:
+        """The GPUs of the pod that has these names: a component's, then its stages'."""
+        count = _for(names, self.gpus, 1) if names[0] in GPU_STAGES else 0
+        return count if names[0] == "finetune" else min(count, 1)
 
-    def check_device(self, device: str, stages: Iterable[str]) -> None:
-        all_have_one = all(self.gpus_for(stage) for stage in stages if stage in GPU_STAGES)
+    def check_device(self, device: str, pods: Iterable[Sequence[str]]) -> None:
+        """Refuse a `device` setting that one of these pods could not honour."""
+        all_have_one = all(self.gpus_for(names) for names in pods if names[0] in GPU_STAGES)
         if device == "mps" or (device == "cuda" and not all_have_one):
             raise UserError(f'some pods have no device "{device}"; use --set device=auto')
 
-    def place(self, task: Any, stage: str) -> None:
+    def place(self, task: Any, names: Sequence[str]) -> None:
         """Give a task its image, resources, nodes and environment."""
-        gpus = self.gpus_for(stage)
+        gpus = self.gpus_for(names)
         task.set_container_image(self.gpu_image if gpus and self.gpu_image else self.image)
         if self.retries:
             task.set_retry(self.retries, backoff_duration="30s")
-        gigabytes = _GB_A_GPU * max(gpus, 1) if stage in GPU_STAGES else _GB_A_STAGE
-        memory = _for(stage, self.memory, f"{gigabytes}Gi")
+        gigabytes = _GB_A_GPU * max(gpus, 1) if names[0] in GPU_STAGES else _GB_A_STAGE
+        memory = _for(names, self.memory, f"{gigabytes}Gi")
         task.set_memory_request(memory).set_memory_limit(memory)
-        task.set_cpu_request(_for(stage, self.cpus, str(max(2 * gpus, 1))))
+        task.set_cpu_request(_for(names, self.cpus, str(max(2 * gpus, 1))))
         if gpus:
             task.set_accelerator_type(self.gpu_type).set_accelerator_limit(gpus)
         if gpus > 1:
@@ -115,8 +126,10 @@ class Cluster(Record):
             kubernetes.set_image_pull_secrets(task, [self.pull_secret])
 
 
-def _for(stage: str, by_stage: dict[str, Any], default: Any) -> Any:
-    return by_stage.get(stage, by_stage.get(ANY_STAGE, default))
+def _for(names: Sequence[str], by_stage: dict[str, Any], default: Any) -> Any:
+    """The most that any of a pod's stages is given."""
+    given = [by_stage[name] for name in names if name in by_stage]
+    return max(given, key=parse_quantity, default=by_stage.get(ANY_STAGE, default))
 
 
 def _send_to(nodes: Nodes, task: Any) -> None:
@@ -125,10 +138,3 @@ def _send_to(nodes: Nodes, task: Any) -> None:
     for toleration in nodes.tolerations:
         operator = "Exists" if toleration.value is None else "Equal"
         kubernetes.add_toleration(task, operator=operator, **toleration.model_dump())
-
-
-def placed(task: Any, stage: str, cluster: Cluster | None) -> Any:
-    """KFP's cache is off: it sees neither the photos' content, nor code, nor a lost artifact."""
-    if cluster:
-        cluster.place(task, stage)
-    return task.set_caching_options(False)

@@ -1,19 +1,28 @@
-"""The DAG that labels an archive in S3, into Parquet."""
+"""The work of the DAG that labels an archive: list it, label it in shards, and close the result."""
 
-from typing import Any
+import os2e
+from os2e.inference.archive import Archive, Request
+from os2e.outages import patience
+from os2e.tracking.models import find_bundle
+from os2e.tracking.store import connect
 
-from kfp import dsl
 
-from os2e.components.label import finish_labels, label, plan_labels
-from os2e.pipeline.cluster import Cluster, placed
+def plan_shards(text: str, shards: int) -> list[str]:
+    """From a request as JSON, the loop's items: "SHARD REQUEST"."""
+    request = Request.model_validate_json(text)
+    left = Archive(request).plan(find_bundle(request.model), int(shards))
+    return [f"{shard} {text}" for shard in left]
 
 
-def label_pipeline(cluster: Cluster) -> Any:
-    @dsl.pipeline(name="os2e-predict", description="Label photos with a trained recogniser.")
-    def os2e_predict(request: str) -> None:
-        planned = placed(plan_labels(request=request, shards=cluster.shards), "plan", cluster)
-        with dsl.ParallelFor(planned.output, name="label", parallelism=cluster.parallelism) as task:
-            labelled = placed(label(task=task), "label", cluster)
-        placed(finish_labels(request=request), "finish", cluster).after(labelled)
+@patience()
+def label_shard(item: str) -> None:
+    """Label one of those items, with the feature store that the cluster's runs use."""
+    shard, _, text = item.partition(" ")
+    request = Request.model_validate_json(text)
+    Archive(request).label(os2e.load(find_bundle(request.model)), int(shard), connect().features)
 
-    return os2e_predict
+
+@patience()
+def finish_labelling(text: str) -> None:
+    """Mark the request's labels complete."""
+    Archive(Request.model_validate_json(text)).finish()

@@ -18,13 +18,14 @@ from typing import Any
 
 from kfp import local
 
-from os2e.components.execution import ending
-from os2e.components.jobs import Plan, load_plan
-from os2e.components.tasks import HOST_SOCKET, call
-from os2e.disk import hold_reserve, is_full, release_reserve
 from os2e.errors import UserError
+from os2e.files.disk import hold_reserve, is_full, release_reserve
 from os2e.home import home
-from os2e.pipeline.orders import Order
+from os2e.pipeline.dags import training_pipeline
+from os2e.pipeline.handover import HOST_SOCKET, call
+from os2e.pipeline.requests import RunRequest
+from os2e.planning.execution import ending
+from os2e.planning.jobs import Plan, load_plan
 from os2e.tracking.runs import stop_run
 from os2e.tracking.store import connect
 
@@ -33,7 +34,9 @@ _PRINT = print
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
-def run_locally(order: Order, *, on_plan: Callable[[Plan], None] = lambda plan: None) -> Plan:
+def run_locally(
+    request: RunRequest, *, on_plan: Callable[[Plan], None] = lambda plan: None
+) -> Plan:
     """Run to the end and return the plan, or raise what the failing task raised."""
     plans: list[Plan] = []
 
@@ -46,7 +49,7 @@ def run_locally(order: Order, *, on_plan: Callable[[Plan], None] = lambda plan: 
         return result
 
     try:
-        host(order.dag.pipeline(), order.parameters(), perform)
+        host(training_pipeline(request.recipe), request.parameters(), perform)
     except BaseException as error:
         if full := isinstance(error, Exception) and is_full(home()):
             release_reserve(home())
@@ -112,7 +115,8 @@ def _hosting(scratch: Path) -> Iterator[Listener]:
     local.init(local.SubprocessRunner(use_venv=False), str(scratch / "outputs"), str(workspace))
     # KFP warns of the image's name, and of settings that only a cluster uses.
     warnings.filterwarnings("ignore", module=r"kfp\.local")
-    handlers = {stop: signal.signal(stop, signal.default_int_handler) for stop in _STOPS}
+    stops = _STOPS if threading.current_thread() is threading.main_thread() else ()
+    handlers = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
     # KFP pastes the interpreter's path into a shell script as it is, spaces and all. DDP's ranks
     # need it unquoted.
     multiprocessing.set_executable(sys.executable)

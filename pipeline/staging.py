@@ -1,19 +1,20 @@
 """Check a request before it goes to a cluster, and put the local files that it names in S3."""
 
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
+from typing import Any
 
-from os2e.components.detection.materials import list_parts
-from os2e.components.materials import check_photos
-from os2e.data import s3, storage, uploads
-from os2e.data.collection import Collection
-from os2e.data.datasets import list_photos
+from os2e.backbones.files import local_locations, source_files
+from os2e.backbones.settings import SourceSettings
+from os2e.data import uploads
+from os2e.data.dataset import Dataset
+from os2e.data.recognition import read_photos
 from os2e.errors import UserError
+from os2e.files import s3, storage
 from os2e.home import check_home_outside
-from os2e.networks.files import local_locations, source_files
-from os2e.networks.settings import SourceSettings
-from os2e.pipeline.orders import Order
+from os2e.pipeline.detection_inputs import list_parts
+from os2e.pipeline.photo_inputs import check_photos
+from os2e.pipeline.requests import RunRequest
 from os2e.settings.detection import DetectionSettings
 from os2e.settings.schema import Settings, StreamSettings
 
@@ -25,90 +26,86 @@ class Staging:
         if target and not storage.in_s3(target):
             raise UserError(f"--upload-to {target}: expected s3://BUCKET/FOLDER")
         self._target, self._note = target and target.rstrip("/"), note
-        self._listed = cache(list_photos)
 
-    def order(self, order: Order) -> Order:
-        """The same order, with locations that the cluster can read."""
-        if isinstance(order.settings, DetectionSettings):
-            return self._detection(order, order.settings)
-        data = order.data and self.data(order.data, order.settings)
-        earlier = order.earlier if isinstance(order.earlier, Settings) else None
-        return order._replace(data=data, settings=self.settings(order.settings, earlier))
+    def request(self, request: RunRequest) -> RunRequest:
+        """The same request, with locations that the cluster can read.
 
-    def data(self, location: str, settings: Settings, *, events: bool = True) -> str:
+        What a rerun has in common with its parent run is not needed again.
+        """
+        data, settings = request.data and storage.absolute(request.data), request.settings
+        if isinstance(settings, DetectionSettings):
+            data, moved = self._exemplars(data, settings)
+        else:
+            data, moved = data and self._photos(data, settings), {}
+        before, streams = {s.name: s for s in request.parent.streams} if request.parent else {}, []
+        for stream in settings.streams:
+            new = {
+                key for key, value in stream if value != getattr(before.get(stream.name), key, None)
+            }
+            update: dict[str, object] = {}
+            if "source" in new and not moved.get("feature_files"):
+                update["source"] = self._source(stream.source)
+            if isinstance(settings, Settings) and isinstance(stream, StreamSettings):  # noqa: SIM102
+                if "auxiliary" in new and "data" in settings.regimes_of(stream):
+                    update["auxiliary"] = self._photos(
+                        str(stream.auxiliary), settings, events=False
+                    )
+            streams.append(stream.model_copy(update=update))
+        return request._replace(
+            data=data, settings=settings.model_copy(update={**moved, "streams": tuple(streams)})
+        )
+
+    def _photos(self, location: str, settings: Settings, *, events: bool = True) -> str:
         """Where the cluster finds these photos. Auxiliary ones are not `events`."""
         location = storage.absolute(location)
-        check_home_outside(location)
+        if found := self._checked(
+            [location], lambda: {"train": read_photos(location, settings.photos)}
+        ):
+            if events:
+                check_photos(found["train"].parts(), settings)
+            return self._dataset(location, found["train"])
+        return location
+
+    def _exemplars(self, data: str, settings: DetectionSettings) -> tuple[str, dict[str, Any]]:
+        """Where the cluster finds DATA, and the settings that name other locations for it."""
+        test, moved = settings.test and storage.absolute(settings.test), {}
+        if test and not (data or storage.in_s3(test)):
+            raise UserError(f"the cluster cannot read {test}; give a rerun its test items in S3")
+        if data and (
+            parts := self._checked([data, test or data], lambda: list_parts(data, settings))
+        ):
+            if not storage.in_s3(test or data) and "test" in parts:
+                moved["test"] = self._dataset(test or data, parts["test"])
+            data = self._dataset(data, parts["train"])
+        return data, {**moved, "feature_files": tuple(map(self._file, settings.feature_files))}
+
+    def _checked(
+        self, locations: list[str], read: Callable[[], dict[str, Dataset]]
+    ) -> dict[str, Dataset]:
+        """The parts that are at these locations; none if they are in S3, and we have no keys."""
+        check_home_outside(locations[0])
         try:
-            listing = self._listed(location, settings.photos)
+            parts = read()
         except s3.NoKeysError:
-            self._note(f"{location} was not checked: there are no AWS keys here.")
-            return location
-        for note in listing.notes:
+            if not all(map(storage.in_s3, locations)):
+                raise
+            self._note(f"{locations[0]} was not checked: there are no AWS keys here.")
+            return {}
+        for note in parts["train"].notes:
             self._note(note)
-        if events:
-            check_photos(listing.photos, settings)
+        return parts
+
+    def _dataset(self, location: str, dataset: Dataset) -> str:
         if storage.in_s3(location):
             return location
         name = storage.printable(Path(location).name)
-        return uploads.upload_photos(listing, name, self._target_for(location))
-
-    def settings(self, settings: Settings, earlier: Settings | None = None) -> Settings:
-        """What a rerun has in common with the `earlier` run is not needed again."""
-        before = {stream.name: stream for stream in earlier.streams} if earlier else {}
-        streams = tuple(self._stream(s, before.get(s.name), settings) for s in settings.streams)
-        return settings.model_copy(update={"streams": streams})
-
-    def _detection(self, order: Order, settings: DetectionSettings) -> Order:
-        earlier = order.earlier if isinstance(order.earlier, DetectionSettings) else None
-        data, moved = order.data and storage.absolute(order.data), dict[str, object]()
-        test = settings.test and storage.absolute(settings.test)
-        if test and not (data or storage.in_s3(test)):
-            raise UserError(f"the cluster cannot read {test}; give a rerun its test items in S3")
-        if data:
-            check_home_outside(data)
-            try:
-                parts, notes = list_parts(data, settings)
-            except s3.NoKeysError:
-                if not all(map(storage.in_s3, filter(None, (data, test)))):
-                    raise
-                self._note(f"{data} was not checked: there are no AWS keys here.")
-            else:
-                for note in notes:
-                    self._note(note)
-                if not storage.in_s3(test or data) and "test" in parts:
-                    moved["test"] = self._collection(test or data, parts["test"])
-                data = data if storage.in_s3(data) else self._collection(data, parts["train"])
-        moved["feature_files"] = tuple(map(self._file, settings.feature_files))
-        known = earlier.streams if earlier else ()
-        moved["streams"] = tuple(
-            s
-            if s in known or settings.feature_files
-            else s.model_copy(update={"source": self._source(s.source)})
-            for s in settings.streams
-        )
-        return order._replace(data=data, settings=settings.model_copy(update=moved))
-
-    def _collection(self, location: str, collection: Collection) -> str:
-        name = storage.printable(Path(location).name)
-        return uploads.upload_collection(collection, name, self._target_for(location))
+        return uploads.upload_dataset(dataset, name, self._target_for(location))
 
     def _file(self, location: str) -> str:
         if storage.in_s3(location):
             return location
         path = Path(storage.absolute(location))
         return f"{uploads.upload_files([path], self._target_for(location))}/{path.name}"
-
-    def _stream(
-        self, stream: StreamSettings, before: StreamSettings | None, settings: Settings
-    ) -> StreamSettings:
-        moved: dict[str, object] = {}
-        if not before or before.source != stream.source:
-            moved["source"] = self._source(stream.source)
-        is_new = not before or before.auxiliary != stream.auxiliary
-        if is_new and stream.auxiliary and "data" in settings.regimes_of(stream):
-            moved["auxiliary"] = self.data(stream.auxiliary, settings, events=False)
-        return stream.model_copy(update=moved)
 
     def _source(self, source: SourceSettings) -> SourceSettings:
         moved = {}

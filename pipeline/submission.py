@@ -27,16 +27,19 @@ _SIGN_IN = "sign in with OS2E_KFP_TOKEN or OS2E_KFP_COOKIES, and check --namespa
 
 
 class Submitted(NamedTuple):
+    """The id of a KFP run or recurring run, and its page in KFP's UI."""
+
     id: str
     url: str
 
 
 def compile_pipeline(pipeline: Any, path: Path) -> None:
+    """Compile a KFP pipeline to a YAML file."""
     kfp.compiler.Compiler().compile(pipeline, str(path))
 
 
 def kfp_cron(schedule: str) -> str:
-    """KFP's first field is the second, so it would read crontab's daily as hourly."""
+    """Check a cron schedule and convert it to KFP's form, whose first field is the second."""
     fields = schedule.split()
     if re.fullmatch(r"@(hourly|daily|weekly|monthly|yearly)", schedule):
         return schedule
@@ -46,7 +49,7 @@ def kfp_cron(schedule: str) -> str:
 
 
 class Backend:
-    """An experiment on a KFP backend that has answered, and has let us in."""
+    """A KFP backend. The constructor checks access, and finds or creates the experiment."""
 
     def __init__(
         self,
@@ -81,6 +84,7 @@ class Backend:
         service_account: str | None = None,
         cron: str | None = None,
     ) -> Submitted:
+        """Start a run with KFP's cache off, or with `cron` create a recurring run."""
         with TemporaryDirectory() as scratch, self._asking():
             compile_pipeline(pipeline, package := Path(scratch, "pipeline.yaml"))
             request = {
@@ -101,7 +105,7 @@ class Backend:
         return Submitted(run_id, f"{self._host}/#/{page}/details/{run_id}")
 
     def states(self, run_id: str) -> Iterator[str]:
-        """Each state that the run enters, to its last."""
+        """Poll a run until it ends, and yield each new state."""
 
         def ask() -> str:
             with self._asking():
@@ -116,7 +120,7 @@ class Backend:
                 yield state
 
     def _health(self, token: str | None, cookies: str | None) -> dict[str, Any]:
-        """KFP's own client has no time limit, and retries a refusal."""
+        """Ask the health endpoint directly: KFP's client has no timeout, and retries a refusal."""
         address = urlsplit(self._host)
         if address.scheme not in ("http", "https") or "@" in address.netloc:
             raise UserError(f"--host takes an http:// or https:// address alone; {_SIGN_IN}")
@@ -140,7 +144,7 @@ class Backend:
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
-        """KFP's client prints links, warns, and raises errors that quote headers."""
+        """Silence KFP's client, and replace its errors, which quote request headers."""
         try:
             with redirect_stdout(StringIO()), warnings.catch_warnings(action="ignore"):
                 yield

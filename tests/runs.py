@@ -8,14 +8,15 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from os2e.components.finish import finish_run
-from os2e.components.jobs import Plan, load_plan
-from os2e.components.plan import pending, plan
 from os2e.evaluation.summary import load_summary
+from os2e.pipeline import tasks
+from os2e.pipeline.dags import steps
 from os2e.pipeline.detection import DETECTION
-from os2e.pipeline.orders import Order, detection_orders, rerun_orders
+from os2e.pipeline.finish import finish_run
 from os2e.pipeline.photos import PHOTOS
 from os2e.pipeline.presets import all_presets, load_settings
+from os2e.pipeline.requests import RunRequest, detection_requests, rerun_requests
+from os2e.planning.jobs import Plan, load_plan
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import connect
 
@@ -43,38 +44,49 @@ class Run:
     def redone_stages(self):
         return {job.stage for job in self.plan.jobs if not job.reused}
 
+    @property
+    def items(self):
+        """How many were encoded, and how many came from the feature store."""
+        metrics = connect().client.get_run(self.plan.run_id).data.metrics
+        return metrics["items_encoded"], metrics["items_reused"]
+
     def output(self, job):
         return Artifacts(connect(), self.plan.job(job).run_id).folder
 
 
 def only_plan(data, config, *assignments, shards=1):
-    return _planned(Order(load_settings("quick", config, assignments), "quick", str(data)), shards)
+    return _planned(
+        RunRequest(load_settings("quick", config, assignments), "quick", str(data)), shards
+    )
 
 
 def run_components(data, config, *assignments, shards=1):
-    return carried_out(only_plan(data, config, *assignments, shards=shards), shards)
+    return carried_out(only_plan(data, config, *assignments, shards=shards))
 
 
 def run_detection(data, *assignments, config=None, preset="quick", shards=1, **given):
-    (order,) = detection_orders(str(data), preset, config, assignments, **given)
-    return carried_out(_planned(order, shards), shards)
+    (request,) = detection_requests(str(data), preset, config, assignments, **given)
+    return carried_out(_planned(request, shards))
 
 
 def plan_rerun(run, stage, *assignments):
-    return _planned(*rerun_orders(run.plan.run_id, stage, None, assignments), 1)
+    return _planned(*rerun_requests(run.plan.run_id, stage, None, assignments), 1)
 
 
-def _planned(order, shards):
-    presets = json.dumps(all_presets(order.dag.schema))
-    run_id = plan.python_func(**order.parameters(), presets=presets, shards=shards)
+def _planned(request, shards):
+    presets = json.dumps(all_presets(request.recipe.schema))
+    run_id = tasks.plan(**request.parameters(), presets=presets, shards=shards)
     return Run(load_plan(run_id), Artifacts(connect(), run_id).folder)
 
 
-def carried_out(run, shards=1):
+def carried_out(run, until=None):
     """Each component's function in the DAG's order, without KFP's processes around them."""
-    for name, component in (DETECTION if run.plan.jobs[0].detects else PHOTOS).loops(shards):
-        for task in pending.python_func(run.plan.run_id, name):
-            component.python_func(task)
+    detects = any(job.stage == "learn" for job in run.plan.jobs)
+    for component, own, loop in steps(DETECTION if detects else PHOTOS):
+        if component == until:
+            return run
+        for item in tasks.run_jobs(run.plan.run_id, own, loop):
+            tasks.run_branch(item)
     finish_run(run.plan.run_id, os.devnull)
     return run
 

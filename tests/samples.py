@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from os2e.networks.settings import SourceSettings
+from os2e.backbones.settings import SourceSettings
 
 CONCEPTS = [f"thing {number}" for number in range(12)]
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -73,36 +73,48 @@ def random_classifier(architecture, classes, **arguments):
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
             torch.nn.init.uniform_(module.weight, 0.5, 1.0)
-    size = network.pretrained_cfg["input_size"][1:]
+    size = (arguments.get("img_size", network.pretrained_cfg["input_size"][1]),) * 2
     pixels = np.stack([picture(seed, size) for seed in range(8)])
     with torch.no_grad():
         network(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1)
     return network.eval()
 
 
-def write_classifier(folder, architecture="test_resnet"):
-    """A timm model in the layout that the hub uses. Returns its settings and the model."""
+def write_classifier(
+    folder, architecture="test_resnet", *, classes=CONCEPTS, size=None, **arguments
+):
+    """A timm model in the layout that the hub uses. Returns its settings and the model.
+
+    Its input is of 224 pixels, unless `size` or the architecture says otherwise.
+    """
     folder.mkdir(parents=True)
-    network = random_classifier(architecture, len(CONCEPTS))
+    network = random_classifier(architecture, len(classes), **arguments)
     save_file(network.state_dict(), folder / "model.safetensors")
+    inputs = {"mean": [0.5] * 3, "std": [0.5] * 3}
+    if size or not network.pretrained_cfg["fixed_input_size"]:
+        inputs["input_size"] = [3, size or 224, size or 224]
     config = {
         "architecture": architecture,
-        "num_classes": len(CONCEPTS),
-        "label_names": CONCEPTS,
-        "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.5] * 3},
+        "model_args": arguments,
+        "num_classes": len(classes),
+        "label_names": classes,
+        "pretrained_cfg": inputs,
     }
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "README.md").write_text("---\nlicense: mit\n---\n")
     return SourceSettings(kind="timm", model=str(folder)), network
 
 
-def write_clip(folder):
-    """A CLIP model in open_clip's layout. Returns its settings and the model."""
+def write_clip(folder, **vision):
+    """A CLIP model in open_clip's layout. Returns its settings and the model.
+
+    `vision` describes another image tower than the small ViT.
+    """
     folder.mkdir(parents=True)
     config = {
         "embed_dim": 32,
         "quick_gelu": True,
-        "vision_cfg": {"image_size": 224, "layers": 3, "width": 128, "patch_size": 32},
+        "vision_cfg": vision or {"image_size": 224, "layers": 3, "width": 128, "patch_size": 32},
         "text_cfg": {
             "context_length": 77,
             "vocab_size": 49408,

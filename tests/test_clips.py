@@ -7,9 +7,9 @@ import av
 import numpy as np
 import pytest
 
-from os2e.data import hdr
-from os2e.video import decoder, demuxer, limits
-from os2e.video.clips import UnreadableClipError, open_clip
+from os2e.media import hdr
+from os2e.media.clips import UnreadableClipError, open_clip
+from os2e.media.video import decoder, demuxer, limits
 
 from films import CODECS, counting, number_of, rolling, write_film, zero_packets
 from samples import shared

@@ -13,7 +13,7 @@ import pyvips
 import tifffile
 from PIL import Image, ImageCms, PngImagePlugin
 
-from os2e.data.decoding import UnreadablePhotoError, decode, decoding_cost
+from os2e.media.decoding import UnreadablePhotoError, decode, decoding_cost
 
 from samples import encoded, flat_png, picture, shared
 
@@ -277,7 +277,7 @@ def test_a_jpeg_recompressed_as_jpeg_xl_keeps_its_turn():
 
 PEAK = """
 import sys
-from os2e.data.decoding import decode
+from os2e.media.decoding import decode
 def peak():
     return int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
 before, pixels = peak(), decode(sys.argv[1], 256)

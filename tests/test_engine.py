@@ -3,11 +3,10 @@ import pytest
 import torch
 from PIL import Image
 
-from os2e.inference.engine import Engine, Readout
-from os2e.inference.settings import PAPER_VIEWS, View
-from os2e.inference.views import crop_starts, crop_windows
-from os2e.networks.sources import build_source
-from os2e.networks.trunk import cut
+from os2e.backbones.engine import Engine, Readout
+from os2e.backbones.sources import build_source
+from os2e.backbones.trunk import cut
+from os2e.backbones.views import PAPER_VIEWS, View, crop_starts, crop_windows
 
 from samples import as_input, picture
 

@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 
-from os2e.inference.calibration import fit_temperature
+from os2e.inference.ensemble_weights import guarded_fusion, lean_fusion
 from os2e.inference.fusion import Fusion, equal_fusion
 from os2e.inference.rejection import affinity, event_prototypes, fit_rejection
-from os2e.inference.weighing import guarded_fusion, lean_fusion
+from os2e.transfer.calibration import fit_temperature
 
 
 def member(labels, strength, seed):

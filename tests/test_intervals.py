@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import binomtest
 
-from os2e.data.collection import NEGATIVE, POSITIVE, RELATED, UNSURE
+from os2e.data.dataset import NEGATIVE, POSITIVE, RELATED, UNSURE
 from os2e.evaluation.comparison import Answers, difference
 from os2e.evaluation.detection import rankings
 from os2e.evaluation.intervals import (

@@ -1,10 +1,14 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, balanced_accuracy_score
 
-from os2e.evaluation import metrics
+from os2e.evaluation import metrics, tables
 from os2e.evaluation.metrics import Truth
 from os2e.evaluation.response_svm import response_baselines
+from os2e.inference.fusion import equal_fusion
+from os2e.inference.settings import FusionSettings
 
 SCORES = np.array([[0.9, 0.1, 0], [0.6, 0.3, 0.1], [0.2, 0.7, 0.1], [0.3, 0.5, 0.2]])
 LABELS = np.array([0, 1, 0, 0])
@@ -58,3 +62,38 @@ def test_two_streams_responses_together_tell_what_neither_can_alone():
     assert found.combined.mean_accuracy == 1
     assert all(0.35 < figures.mean_accuracy < 0.65 for figures in found.streams.values())
     assert found.curves["objects"].selected[0] > found.curves["objects"].random[0]
+
+
+def test_top_k_breaks_ties_as_argmax_does():
+    assert metrics.top_k_accuracy(np.ones((4, 4)), np.array([0, 1, 1, 3]), 2) == 0.75
+
+
+@pytest.mark.parametrize(
+    ("limit", "balanced", "expected"),
+    [
+        (21, True, [10, 10, 1]),
+        (11, False, [8, 2, 1]),
+        (2, False, [1, 1, 1]),
+        (500, True, [80, 20, 1]),
+    ],
+)
+def test_a_sample_keeps_every_class(limit, balanced, expected):
+    labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [80, 20, 1]))
+    rows = metrics.sample_by_class(labels, limit, balanced=balanced)
+    assert np.bincount(labels[rows]).tolist() == expected
+    assert (np.diff(rows) > 0).all()
+
+
+@pytest.mark.parametrize("cap", [10_000, 200])
+def test_a_tables_streams_are_those_of_its_members_and_its_photos_are_capped(monkeypatch, cap):
+    monkeypatch.setattr(tables, "_MAX_TEST_SCORES", cap)
+    rng, labels = np.random.default_rng(0), np.arange(100) % 4
+    scores = {f"{name}/knowledge": rng.dirichlet(np.ones(4), (100, 2)) for name in ("a", "b")}
+    evidence = Mock(test_scores=scores, val_scores=scores, val_labels=labels, truth=Truth(labels))
+    evidence.manifest.inference.views.all = ["centre", "whole"]
+    table = tables.regimes_table(evidence, FusionSettings())
+    assert table.columns == ["a", "b", "equal fusion", "fitted fusion"]
+    assert table.sampled_photos == (50 if cap == 200 else None)
+    if not table.sampled_photos:
+        fused = equal_fusion(list(scores)).probabilities(scores)
+        assert table.rows["knowledge",][2] == Truth(labels).figures(fused)

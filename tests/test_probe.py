@@ -21,7 +21,7 @@ def test_the_probe_is_a_logistic_regression():
     centred = features - features.mean(axis=0)
     scaled = np.c_[centred / np.sqrt((centred**2).sum(axis=1).mean()), np.ones(len(labels))]
     peer = LogisticRegression(C=3, fit_intercept=False, tol=1e-8)
-    weight, bias = fit_probe(features, labels, 6, Tuning(freedom=3, trust=0), None)
+    weight, bias = fit_probe(features, labels, 6, Tuning(C=3, prior_weight=0), None)
     ours = softmax(features @ weight.T + bias, axis=1)
     assert ours == pytest.approx(peer.fit(scaled, labels).predict_proba(scaled), abs=5e-3)
 
@@ -29,7 +29,7 @@ def test_the_probe_is_a_logistic_regression():
 def test_rare_events_are_recognised_better_than_with_class_weights():
     labels, unseen = np.repeat(np.arange(6), [200, 100, 30, 8, 4, 3]), np.arange(6000) % 6
     features, new = sample(labels, 1), sample(unseen, 2)
-    weight, bias = fit_probe(features, labels, 6, Tuning(freedom=10, trust=0), None)
+    weight, bias = fit_probe(features, labels, 6, Tuning(C=10, prior_weight=0), None)
     peer = LogisticRegression(C=10, class_weight="balanced").fit(features, labels)
     right = (new @ weight.T + bias).argmax(axis=1) == unseen
     assert right.mean() > peer.score(new, unseen)
@@ -45,7 +45,7 @@ def accuracies_without_and_with(names):
 
 
 def test_a_softened_probe_lies_halfway_between_the_names_and_the_probe():
-    labels, tuning = np.arange(48) % 6, Tuning(freedom=3, trust=0.5)
+    labels, tuning = np.arange(48) % 6, Tuning(C=3, prior_weight=0.5)
     whole, half = (
         fit_probe(sample(labels, 1), labels, 6, tuning._replace(learnt_share=share), CENTRES).weight
         for share in (1, 0.5)

@@ -12,8 +12,8 @@ import pytest
 from mlflow.entities import ViewType
 
 import os2e
-from os2e.components.jobs import load_plan, stage_runs_of
 from os2e.errors import UserError
+from os2e.planning.jobs import load_plan, stage_runs_of
 from os2e.tracking import store as stores
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.models import register

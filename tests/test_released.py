@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import os2e
-from os2e.components.jobs import load_plan
 from os2e.pipeline.presets import load_settings
+from os2e.planning.jobs import load_plan
 
 from films import rolling, write_film
 from runs import Run, carried_out, plan_rerun

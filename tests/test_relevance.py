@@ -6,7 +6,7 @@ from sklearn.metrics.pairwise import additive_chi2_kernel, rbf_kernel
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from os2e.data.collection import NEGATIVE, POSITIVE, RELATED, UNSURE
+from os2e.data.dataset import NEGATIVE, POSITIVE, RELATED, UNSURE
 from os2e.data.folds import NEVER
 from os2e.errors import UserError
 from os2e.relevance import RelevanceDetector

@@ -8,7 +8,7 @@ import boto3
 import pytest
 
 import os2e
-from os2e.components.jobs import stage_runs_of
+from os2e.planning.jobs import stage_runs_of
 from os2e.tracking.models import find_bundle
 from os2e.tracking.pruning import prune
 from os2e.tracking.store import connect
@@ -79,7 +79,7 @@ def test_photos_in_s3_give_what_they_give_on_disk(bucket, trained, photos, confi
     assert [a["scores"] for a in remote] == [
         a["scores"] for a in recogniser.predict(photos / "test/regatta")
     ]
-    monkeypatch.setattr("os2e.data.storage._SMALL_OBJECT_BYTES", 100)  # by way of the disk
+    monkeypatch.setattr("os2e.files.storage._SMALL_OBJECT_BYTES", 100)  # by way of the disk
     assert recogniser.predict("s3://archive/my events/test/regatta") == remote
     wrong_key = command(
         "inspect", "s3://archive/my events", status=2, AWS_SECRET_ACCESS_KEY="wrong"

@@ -59,7 +59,7 @@ def test_a_rerun_keeps_the_old_photos_and_results_when_the_photos_and_the_code_h
     assert "different test set" in command("compare", first.plan.run_id, "latest").stdout
 
     shutil.rmtree(own_photos)
-    monkeypatch.setattr("os2e.components.keys._library_versions", lambda: {"torch": "newer"})
+    monkeypatch.setattr("os2e.planning.keys._library_versions", lambda: {"torch": "newer"})
     rerun = carried_out(plan_rerun(first, "fuse", "fusion.method=equal"))
     assert rerun.redone == AFTER_FUSE
     assert rerun.summary.weights == {"objects/knowledge": 1}

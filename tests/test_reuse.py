@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 import os2e
-from os2e.components.execution import run_jobs
 from os2e.components.ingest import ingest
 from os2e.components.plan import pending
 from os2e.concepts.study import Study
 from os2e.data.pack import Pack
 from os2e.errors import UserError
 from os2e.pipeline.photos import STAGES
+from os2e.planning.execution import run_jobs
 from os2e.tracking.models import find_bundle
 
 from runs import contents, only_plan, run_components
@@ -65,7 +65,7 @@ def test_a_photo_replaced_behind_the_same_path_size_and_date_is_noticed(
     trained, own_photos, config, monkeypatch
 ):
     photo = own_photos / "train" / "regatta" / "000.jpg"
-    monkeypatch.setattr("os2e.data.digests._SETTLED_NS", 0)  # so that its digest is remembered
+    monkeypatch.setattr("os2e.files.digests._SETTLED_NS", 0)  # so that its digest is remembered
     assert only_plan(own_photos, config).redone == set()
     before = photo.stat()
     photo.write_bytes(encoded(picture(1)).ljust(before.st_size, b"\0"))

@@ -9,10 +9,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import os2e
-from os2e.data.shards import Shard
 from os2e.errors import UserError
 from os2e.inference.archive import Archive, Request
-from os2e.inference.readings import load_reading
+from os2e.inference.view_scores import load_view_scores
+from os2e.planning.shards import Shard
 
 from runs import carried_out, command, contents, only_plan, plan_rerun, run_components
 
@@ -39,7 +39,7 @@ def test_shards_cover_every_photo_once_in_order(photos, total):
 
 
 def held_out(run):
-    reading, rows = load_reading([run.output("infer/objects/knowledge/val")], None)
+    reading, rows = load_view_scores([run.output("infer/objects/knowledge/val")], None)
     return reading.scores["objects/knowledge"].tobytes(), rows.tolist()
 
 

@@ -17,10 +17,10 @@ import torch
 from fastapi.testclient import TestClient
 
 import os2e
-from os2e.data.decoding import decode
+from os2e.backbones.views import crops
 from os2e.errors import UserError
 from os2e.inference.server import create_app
-from os2e.inference.views import crops
+from os2e.media.decoding import decode
 from os2e.tracking.models import register
 from os2e.tracking.store import connect
 

@@ -6,13 +6,13 @@ from scipy.special import softmax
 from sklearn.metrics import average_precision_score
 
 import os2e
+from os2e.backbones import int8
+from os2e.backbones.engine import Engine
 from os2e.errors import UserError
-from os2e.inference.engine import Engine
 from os2e.inference.fusion import equal_fusion
-from os2e.inference.readings import Reading
-from os2e.inference.routes import Route
-from os2e.inference.trials import Judge
-from os2e.networks import int8
+from os2e.inference.paths import InferencePath
+from os2e.inference.trials import Validator
+from os2e.inference.view_scores import ViewScores
 
 from runs import command, run_components
 from test_fusion import member
@@ -23,7 +23,7 @@ LABELS = np.arange(2000) % 5
 
 def test_a_trial_passes_small_noise_and_fails_harm():
     exact = member(LABELS, 2, 0)[:, 0]
-    judge, noise = Judge(exact, LABELS, 0), np.random.default_rng(1).normal(size=exact.shape)
+    judge, noise = Validator(exact, LABELS, 0), np.random.default_rng(1).normal(size=exact.shape)
     slight, heavy = (judge.trial("", softmax(np.log(exact) + k * noise, 1)) for k in (0.05, 0.5))
     assert slight.kept and slight.same_answers < 1
     assert not heavy.kept and heavy.expected_loss > 0.005
@@ -33,17 +33,19 @@ def test_a_shortcut_may_not_take_the_model_below_its_probe():
     exact = member(LABELS, 2, 0)[:, 0]
     exact[0] = [0.5, 0.49, 0.01, 0, 0]
     shortcut = np.vstack([[0, 1, 0, 0, 0], exact[1:]])
-    passed = Judge(exact, LABELS, 0).trial("", shortcut)
+    passed = Validator(exact, LABELS, 0).trial("", shortcut)
     assert passed.kept
-    assert not Judge(exact, LABELS, passed.exact_accuracy).trial("", shortcut).kept
+    assert not Validator(exact, LABELS, passed.exact_accuracy).trial("", shortcut).kept
 
 
 def test_the_exit_comes_later_for_a_weaker_glance_and_never_for_a_misleading_one():
     def threshold(glanced):
         scores = {"a/data": glanced, "b/data": member(LABELS, 2, 0)}
-        glance, full = (Route(fusion=equal_fusion([name]), rejection=None) for name in scores)
-        judge = Judge(scores["b/data"][:, 0], LABELS, 0)
-        return judge.earliest_exit(full, glance, Reading(scores, {}, 0 * LABELS))[0]
+        glance, full = (
+            InferencePath(fusion=equal_fusion([name]), rejection=None) for name in scores
+        )
+        judge = Validator(scores["b/data"][:, 0], LABELS, 0)
+        return judge.earliest_exit(full, glance, ViewScores(scores, {}, 0 * LABELS))[0]
 
     assert threshold(member(LABELS, 2, 0)) <= 0.6
     assert threshold(member(LABELS, 1, 1)) >= 0.8

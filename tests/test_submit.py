@@ -11,9 +11,9 @@ from os2e.cli.submit import submit
 from os2e.errors import UserError
 from os2e.pipeline.cluster import Cluster
 from os2e.pipeline.labels import label_pipeline
-from os2e.pipeline.orders import new_orders
 from os2e.pipeline.photos import STAGES, photo_pipeline
 from os2e.pipeline.presets import load_settings
+from os2e.pipeline.requests import run_requests
 from os2e.pipeline.submission import compile_pipeline
 from os2e.pipeline.sweeps import sweep_pipeline
 
@@ -116,7 +116,7 @@ def test_no_pipeline_has_a_dangling_input_alone_or_as_someone_elses_step(compile
     def theirs(photos: str) -> None:
         announce(run_id=os2e(data=photos).output)
 
-    orders, path = new_orders(DATA, "quick", None, ["seed=[1, 2]"]), tmp_path / "pipeline.yaml"
+    orders, path = run_requests(DATA, "quick", None, ["seed=[1, 2]"]), tmp_path / "pipeline.yaml"
     cluster = Cluster(shards=2)
     ours = (photo_pipeline(), sweep_pipeline(orders, cluster), label_pipeline(cluster))
     for pipeline in (*ours, theirs):

@@ -5,14 +5,14 @@ import pytest
 import torch
 from PIL import Image
 
+from os2e.backbones.engine import Engine
+from os2e.backbones.heads import Head
+from os2e.backbones.sources import build_source
+from os2e.backbones.trunk import cut
 from os2e.data.datasets import list_photos
 from os2e.data.ingest import ingest
 from os2e.data.settings import PhotoSettings
 from os2e.errors import UserError
-from os2e.inference.engine import Engine
-from os2e.networks.heads import Head
-from os2e.networks.sources import build_source
-from os2e.networks.trunk import cut
 from os2e.transfer.crops import random_crop, random_crops
 from os2e.transfer.regimes import Data, Knowledge, auxiliary_classes
 from os2e.transfer.schedules import cosine_decay, step_count, step_decay

@@ -3,10 +3,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from os2e.video import bags, gradients, motion
-from os2e.video.clips import open_clip
-from os2e.video.describer import Describer
-from os2e.video.settings import BAGS, ClipSettings
+from os2e.features.clips import ClipExtractor
+from os2e.features.descriptors import bags, gradients, motion
+from os2e.features.settings import BAGS, ClipSettings
+from os2e.media.clips import open_clip
 
 from films import rolling, write_film
 from samples import picture
@@ -25,7 +25,7 @@ def test_speed_is_measured_in_seconds_not_frames(tmp_path):
 
 def test_memory_does_not_grow_with_a_clips_length(tmp_path):
     words = {"colour-sift": np.random.default_rng(0).random((4, 384), dtype=np.float32)}
-    describer, peaks = Describer(ClipSettings(max_moments=4), {}, words, "cpu"), []
+    describer, peaks = ClipExtractor(ClipSettings(max_moments=4), {}, words, "cpu"), []
     for seconds in (10, 100):
         path = write_film(tmp_path / "a.avi", rolling(0, (1, 1), seconds), np.arange(seconds))
         tracemalloc.start()
@@ -61,7 +61,7 @@ def test_each_grid_of_a_bag_counts_every_point_and_odd_files_do_no_harm(bag, tmp
     codebook = bags.fit_codebook(bag, [path, str(tmp_path / "gone.mp4")], 8, 0)
     picture(0, (9, 5)).save(tmp_path / "tiny.png")
     tiny = write_film(tmp_path / "tiny.mp4", [np.zeros((2, 2, 3), dtype=np.uint8)] * 30)
-    describer = Describer(ClipSettings(), {}, {bag: codebook}, "cpu")
+    describer = ClipExtractor(ClipSettings(), {}, {bag: codebook}, "cpu")
     found, *odd = describer.describe([path, str(tmp_path / "tiny.png"), str(tiny), b""])
     whole, quarters, thirds = np.split(found.features[bag].reshape(8, 8), [1, 5])
     assert whole.sum() > 0

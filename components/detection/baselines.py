@@ -1,20 +1,18 @@
-"""Train the paper's baselines for one event."""
+"""The stage `baselines` of `os2e detect`."""
 
-from os2e.components.declaration import component
-from os2e.components.detection.learn import Task
-from os2e.components.jobs import Workspace
-
-
-@component
-def baselines(task: str) -> None:
-    """Train an event's baselines."""
-    from os2e.components.tasks import run_task
-
-    run_task("execution.run_jobs", task)
+from os2e.components.detection.learn import EventStage, Scorers
+from os2e.planning.stage import Workspace
 
 
-def work(job: Workspace) -> None:
-    from os2e.detection.lessons import save_scorers
-    from os2e.relevance.baselines import fit_baselines
+class Baselines(EventStage):
+    """Train the paper's baselines for one event."""
 
-    save_scorers(job.output, fit_baselines(*job.config(Task).read(job)))
+    name = "baselines"
+
+    def run(self, job: Workspace) -> Scorers:
+        """On the same folds as our own learner."""
+        from os2e.relevance.baselines import fit_baselines
+        from os2e.relevance.fits import save_scorers
+
+        save_scorers(job.output, fit_baselines(*self.problem()))
+        return Scorers(job.output)

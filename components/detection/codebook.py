@@ -1,35 +1,39 @@
-"""Fit the codebook of one bag of words on the training clips."""
+"""The stage `codebook`."""
 
-from os2e.components.declaration import component
-from os2e.components.detection.features import check_unchanged
-from os2e.components.detection.ingest import collection_in
-from os2e.components.jobs import Workspace
-from os2e.records import Record
-from os2e.video.settings import Bag
+from pathlib import Path
+from typing import NewType
 
+import numpy as np
 
-@component
-def codebook(task: str) -> None:
-    """Fit a codebook."""
-    from os2e.components.tasks import run_task
+from os2e.features.filling import check_unchanged
+from os2e.features.settings import Bag
+from os2e.planning.stage import Input, Stage, Workspace
 
-    run_task("execution.run_jobs", task)
+CodebookFolder = NewType("CodebookFolder", Path)
+_FILE = "codebook.npy"
 
 
-class Config(Record):
+class Codebook(Stage[CodebookFolder]):
+    """Fit the codebook of one bag of words on the training clips."""
+
+    name, component = "codebook", "source"
+
     content: str
     bag: Bag
     words: int
     seed: int
 
+    def run(self, job: Workspace) -> CodebookFolder:
+        """The clips are taken in the order of their digests, so labels and paths have no say."""
+        from os2e.features.descriptors.bags import fit_codebook
 
-def work(job: Workspace) -> None:
-    import numpy as np
+        items = sorted(job.listing().items, key=lambda item: item.digest)
+        locations = [str(item.location) for item in items]
+        np.save(job.output / _FILE, fit_codebook(self.bag, locations, self.words, self.seed))
+        check_unchanged(items)
+        return CodebookFolder(job.output)
 
-    from os2e.video.bags import fit_codebook
 
-    config, items = job.config(Config), collection_in(job.artifacts).items
-    locations = [str(item.location) for item in items]
-    words = fit_codebook(config.bag, locations, config.words, config.seed)
-    np.save(job.output / "codebook.npy", words)
-    check_unchanged(items)
+def load_codebooks(inputs: dict[Bag, Input[CodebookFolder]]) -> dict[Bag, np.ndarray]:
+    """Each bag's words: (words, values)."""
+    return {bag: np.load(folder.read() / _FILE) for bag, folder in inputs.items()}

@@ -1,71 +1,53 @@
-"""Give each item its features: from its clip or photo, or from the user's files."""
+"""The stage `features` of `os2e detect`."""
 
 from collections.abc import Sequence
 
-from os2e.components.declaration import component
-from os2e.components.detection.ingest import collection_in
-from os2e.components.jobs import Workspace
-from os2e.data import storage
-from os2e.data.collection import Item
-from os2e.data.digests import content_digests
-from os2e.errors import UserError
-from os2e.networks.settings import Device
-from os2e.parallel import ahead
-from os2e.records import Record
-from os2e.video.settings import ClipSettings
+from os2e.backbones.settings import Device
+from os2e.components.detection.codebook import CodebookFolder, load_codebooks
+from os2e.components.features import Features
+from os2e.components.source import SourceFolder
+from os2e.features.filling import Extractor, References, StoredFeatures
+from os2e.features.settings import Bag, ClipSettings
+from os2e.features.vectors import VectorExtractor
+from os2e.parallel import chunks
+from os2e.planning.stage import Input, Workspace
 
 
-@component
-def features(task: str) -> None:
-    """Compute or join features."""
-    from os2e.components.tasks import run_task
+class ClipFeatures(Features):
+    """Compute the features of each new clip or photo."""
 
-    run_task("execution.run_jobs", task)
-
-
-class Config(Record):
-    content: str
-    """Of the items' files, or of their ids."""
-    features: list[str]
-    """In the order that they are stored in, which a key does not see in `files`."""
-    files: dict[str, str]
-    """The user's feature files, with their digests."""
-    clips: ClipSettings | None
+    sources: dict[str, Input[SourceFolder]]
+    codebooks: dict[Bag, Input[CodebookFolder]]
+    clips: ClipSettings
     device: Device
 
+    def extractors(self, job: Workspace) -> Sequence[Extractor]:
+        """One, for the networks, the motion and the bags of words."""
+        from os2e.features.clips import ClipExtractor
 
-def work(job: Workspace) -> None:
-    import numpy as np
-
-    from os2e.detection.features import write_described, write_given
-
-    config, listed = job.config(Config), collection_in(job.artifacts).items
-    if not (items := [listed[row] for row in job.shard.of(np.arange(len(listed)))]):
-        return
-    if not config.clips:
-        write_given(config.files, items, job.output)
-        if file_digests(list(config.files)) != config.files:
-            raise UserError("a feature file changed while it was being read; start the run again")
-        return
-
-    from os2e.video.describer import Describer
-
-    words = {
-        bag: np.load(job.input(f"codebook/{bag}") / "codebook.npy") for bag in config.clips.bags
-    }
-    write_described(
-        Describer(config.clips, job.inputs("source"), words, config.device), items, job.output
-    )
-    check_unchanged(items)
+        sources = {name: source.read() for name, source in self.sources.items()}
+        return [ClipExtractor(self.clips, sources, load_codebooks(self.codebooks), self.device)]
 
 
-def file_digests(locations: Sequence[str]) -> dict[str, str]:
-    files = ahead(lambda location: storage.File(location, (), storage.etag(location)), locations)
-    return dict(zip(locations, content_digests(files), strict=True))
+class GivenFeatures(Features):
+    """Join the user's feature files to the items, by their ids."""
 
+    files: dict[str, str]
+    """Their digests, by location."""
 
-def check_unchanged(items: Sequence[Item]) -> None:
-    now = file_digests([str(item.location) for item in items])
-    for item in items:
-        if now[str(item.location)] != item.digest:
-            raise UserError(f"{item.path} changed while it was being read; start the run again")
+    def extractors(self, job: Workspace) -> Sequence[Extractor]:
+        """One for each file."""
+        ids = sorted(set(job.listing().digests()))
+        return [VectorExtractor(file, digest, ids) for file, digest in self.files.items()]
+
+    def run(self, job: Workspace) -> References:
+        """An item that no file has is left out."""
+        found = super().run(job)
+        stored, lacking = StoredFeatures(job.writer().store, found), found.digests
+        for name in found.shards:
+            rows = (row for some in chunks(lacking, 256) for row in stored.read(name, some))
+            lacking = [id_ for id_, row in zip(lacking, rows, strict=True) if not len(row)]
+        errors = dict.fromkeys(lacking, "no feature file has its id")
+        return References(
+            digests=sorted({*found.digests} - {*errors}), errors=errors, shards=found.shards
+        )

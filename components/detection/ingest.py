@@ -1,31 +1,27 @@
-"""Keep the list of a part's items and their labels, apart from the features that outlive it."""
+"""The stage `ingest` of `os2e detect`."""
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
-from os2e.data.collection import COLLECTION, Collection
-from os2e.records import Record
-from os2e.tracking.artifacts import Artifacts
-
-
-@component
-def ingest(task: str) -> None:
-    """Keep the items' labels."""
-    from os2e.components.tasks import run_task
-
-    run_task("execution.run_jobs", task)
+from os2e.data.dataset import Dataset
+from os2e.data.detection import check_trainable
+from os2e.features.filling import References
+from os2e.planning.stage import Input, Stage, Workspace
 
 
-class Config(Record):
+class Ingest(Stage[Dataset]):
+    """Make the table of the items that have features."""
+
+    name, component = "ingest", "kernels"
+
+    features: Input[References]
     content: str
+    """A digest of the listed items' contents, paths and labels."""
+    max_unreadable: float
+    events: list[str] | None
+    """Those to be learnt from these items; None for items that are only ranked."""
 
-
-def work(job: Workspace) -> None:
-    collection_in(job.artifacts)  # fetched, it is sealed as the output
-
-
-def collection_in(artifacts: Artifacts) -> Collection:
-    return Collection.load(artifacts.fetch(COLLECTION))
-
-
-def files_for(collection: Collection) -> dict[str, bytes]:
-    return {COLLECTION: collection.model_dump_json().encode()}
+    def run(self, job: Workspace) -> Dataset:
+        """Refuse items that are too few to go on with."""
+        dataset = job.listing().without(self.features.read().errors)
+        dataset.check_losses(self.max_unreadable, "items", "max_unreadable")
+        if self.events is not None:
+            check_trainable(dataset, self.events)
+        return dataset

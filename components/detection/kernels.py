@@ -1,40 +1,37 @@
-"""Compute one feature's kernel among the training items, for every event to share."""
+"""The stage `kernels`."""
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
+from pathlib import Path
+from typing import NewType
+
+from os2e.data.dataset import NEGATIVE, Dataset
 from os2e.errors import UserError
-from os2e.records import Record
+from os2e.features.filling import References
+from os2e.planning.stage import Input, Stage, Workspace
 from os2e.relevance.settings import KernelSettings
 
-
-@component
-def kernels(task: str) -> None:
-    """Compute a kernel."""
-    from os2e.components.tasks import run_task
-
-    run_task("execution.run_jobs", task)
+SpaceFolder = NewType("SpaceFolder", Path)
+"""What `Space.load` reads."""
 
 
-class Config(Record):
+class Kernels(Stage[SpaceFolder]):
+    """Compute one feature's kernel among the training items, for every event to share."""
+
+    name = component = "kernels"
+
+    dataset: Input[Dataset]
+    features: Input[References]
     feature: str
-    features: list[str]
-    events: list[str]
     kernel: KernelSettings
-    max_unreadable: float
 
+    def run(self, job: Workspace) -> SpaceFolder:
+        """Positive and related items are favoured where only some items can be kept."""
+        from os2e.relevance.spaces import Space
 
-def work(job: Workspace) -> None:
-    from os2e.data.collection import NEGATIVE
-    from os2e.detection.features import Featured
-    from os2e.relevance.spaces import Space
-
-    config = job.config(Config)
-    train = Featured(job.input("labels"), job.input("features"), config.features)
-    train.collection.check_losses(config.max_unreadable)
-    train.collection.check_trainable(config.events)
-    rare = train.collection.roles(config.events).max(axis=1) > NEGATIVE
-    values = train.values(config.feature)
-    try:
-        Space.fitted(values, config.kernel, rare).save(job.output)
-    except UserError as error:
-        raise UserError(f'the feature "{config.feature}": {error}') from error
+        dataset = self.dataset.read()
+        rare = dataset.roles(dataset.events).max(axis=1) > NEGATIVE
+        values = job.features(self.features).matrix(self.feature, dataset.digests())
+        try:
+            Space.fitted(values, self.kernel, rare).save(job.output)
+        except UserError as error:
+            raise UserError(f'the feature "{self.feature}": {error}') from error
+        return SpaceFolder(job.output)

@@ -1,45 +1,46 @@
-"""Set each event's threshold, and write the bundle."""
+"""The stage `package` of `os2e detect`."""
 
-from os2e.components.declaration import component
-from os2e.components.jobs import Workspace
-from os2e.records import Record
-from os2e.video.settings import ClipSettings
-
-
-@component
-def package(task: str) -> None:
-    """Write the bundle."""
-    from os2e.components.tasks import run_task
-
-    run_task("execution.run_jobs", task)
+from os2e.components.detection.codebook import CodebookFolder, load_codebooks
+from os2e.components.detection.kernels import SpaceFolder
+from os2e.components.detection.learn import Scorers
+from os2e.components.source import SourceFolder
+from os2e.data.dataset import POSITIVE, UNSURE, Dataset
+from os2e.features.settings import Bag, ClipSettings
+from os2e.inference.bundle import BUNDLE, BundleFolder, add_source
+from os2e.planning.stage import Input, Stage, Workspace
 
 
-class Config(Record):
-    events: list[str]
+class Package(Stage[BundleFolder]):
+    """Set each event's threshold, and write the bundle."""
+
+    name, component = "package", "evaluate"
+
+    dataset: Input[Dataset]
+    spaces: dict[str, Input[SpaceFolder]]
+    learnt: dict[str, Input[Scorers]]
+    sources: dict[str, Input[SourceFolder]]
+    codebooks: dict[Bag, Input[CodebookFolder]]
     features: list[str]
     clips: ClipSettings | None
 
+    def run(self, job: Workspace) -> BundleFolder:
+        """It reads nothing of the test items."""
+        from os2e.evaluation.detection.metrics import cheapest_threshold
+        from os2e.inference.detector_bundle import DetectorManifest, add_features
+        from os2e.relevance.fits import FUSED, OURS, expansions, load_scorers
 
-def work(job: Workspace) -> None:
-    import numpy as np
-
-    from os2e.data.collection import POSITIVE, UNSURE
-    from os2e.detection.bundle import write_bundle
-    from os2e.detection.features import Featured
-    from os2e.detection.lessons import FUSED, OURS, expansions, load_scorers
-    from os2e.evaluation.detection.metrics import cheapest_threshold
-
-    config = job.config(Config)
-    train = Featured(job.input("labels"), job.input("features"), config.features)
-    roles = train.collection.roles(config.events)
-    shares = (roles == POSITIVE).sum(axis=0) / (roles != UNSURE).sum(axis=0)
-    scorers = [load_scorers(folder)[OURS, FUSED] for folder in job.inputs("learn").values()]
-    spaces = dict(zip(config.features, job.inputs("kernels").values(), strict=True))
-    write_bundle(
-        job.output / "bundle",
-        dict(zip(config.events, map(cheapest_threshold, shares), strict=True)),
-        expansions(spaces, scorers),
-        config.clips,
-        job.inputs("source"),
-        {bag: np.load(folder / "codebook.npy") for bag, folder in job.inputs("codebook").items()},
-    )
+        dataset, bundle = self.dataset.read(), job.output / BUNDLE
+        roles = dataset.roles(dataset.events)
+        shares = (roles == POSITIVE).sum(axis=0) / (roles != UNSURE).sum(axis=0)
+        scorers = [load_scorers(folder.read())[OURS, FUSED] for folder in self.learnt.values()]
+        spaces = dict(zip(self.features, (at.read() for at in self.spaces.values()), strict=True))
+        DetectorManifest(
+            events=dataset.events,
+            features=add_features(
+                bundle, expansions(spaces, scorers), load_codebooks(self.codebooks)
+            ),
+            streams=[add_source(bundle / s, at.read(), "all") for s, at in self.sources.items()],
+            thresholds=list(map(cheapest_threshold, shares)),
+            clips=self.clips,
+        ).write(bundle)
+        return BundleFolder(job.output)

@@ -15,7 +15,7 @@ _BAR_CELLS = 20
 
 
 class Bars:
-    """Live bars on a terminal. In a log, a line when a stage ends and now and then before."""
+    """Progress bars on a terminal. In a log, a line every 30 seconds and when a stage ends."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
@@ -34,6 +34,7 @@ class Bars:
 
     @contextmanager
     def shown(self) -> Iterator["Bars"]:
+        """Display the bars while the block runs."""
         try:
             if self._console.is_terminal:
                 self._live.start()
@@ -44,12 +45,13 @@ class Bars:
 
     @contextmanager
     def single(self, stage: str) -> Iterator[None]:
-        """Show one bar, for the block."""
+        """Show one bar, named `stage`, while the block runs."""
         self.add(stage)
         with self.shown(), self.working(stage, quiet=True):
             yield
 
     def add(self, stage: str, *, reused: bool = False) -> None:
+        """Add a stage's bar. A `reused` stage is shown as complete at once."""
         self._bars[stage] = self._live.add_task(stage, total=1, status="")
         if reused:
             self._show(stage, 1, "reused", log=True)
@@ -58,7 +60,10 @@ class Bars:
     def working(
         self, stage: str, index: int = 0, count: int = 1, detail: str = "", *, quiet: bool = False
     ) -> Iterator[None]:
-        """Follow the block as part `index` of the stage's `count`. `quiet` logs no end."""
+        """Show the block's progress as part `index` of the stage's `count` equal parts.
+
+        With `quiet`, the end of the stage is not logged.
+        """
         started = self._started.setdefault(stage, time.monotonic())
         if index == 0:
             self._logged = started

@@ -13,7 +13,7 @@ from os2e.cli import options
 from os2e.cli.naming import named
 from os2e.cli.output import percent, print_json, print_some, print_table, say, tell
 from os2e.cli.ports import check_free
-from os2e.disk import is_full, release_reserve
+from os2e.files.disk import is_full, release_reserve
 from os2e.home import home
 
 
@@ -87,18 +87,23 @@ def prune(
     all_users: Annotated[
         bool, Option("--all-users", help="Prune everyone's runs, not only your own.")
     ] = False,
+    archives: Annotated[
+        bool, Option("--archives", help="Also delete the features of labelled archives.")
+    ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Free the disk of what no kept run or registered model needs."""
-    from os2e.components.jobs import stage_runs_of
+    from os2e.planning.jobs import stage_runs_of
     from os2e.tracking import pruning
     from os2e.tracking.store import connect
 
     if is_full(home()):
         release_reserve(home())
     store = connect(create=False)
-    pruned = pruning.prune(store, stage_runs_of, keep=keep, dry_run=dry_run, all_users=all_users)
+    pruned = pruning.prune(
+        store, stage_runs_of, keep=keep, dry_run=dry_run, all_users=all_users, archives=archives
+    )
     if as_json:
         print_json(pruned._asdict())
         return

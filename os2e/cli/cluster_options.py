@@ -20,6 +20,8 @@ def _text(metavar: str, help_: str, **more: Any) -> Any:
 
 @dataclass(frozen=True)
 class Pods:
+    """The options that say what each pod asks for."""
+
     image: Annotated[str | None, _text("IMAGE", "Built from docker/.", envvar="OS2E_IMAGE")] = None
     gpu_image: Annotated[str | None, _text("IMAGE", "For the pods with a GPU.")] = None
     gpus: Annotated[
@@ -44,6 +46,7 @@ class Pods:
     shards: Annotated[int | None, _text("N", "Tasks to share a set of photos. [default: 1]")] = None
 
     def cluster(self) -> "Cluster":
+        """The same, checked."""
         from pydantic import ValidationError
 
         from os2e.pipeline.cluster import Cluster
@@ -65,6 +68,8 @@ class Pods:
 
 @dataclass(frozen=True)
 class Destination:
+    """The options that say where a pipeline is sent, and how."""
+
     host: Annotated[str | None, _text("URL", "The KFP backend to run on.")] = None
     namespace: Annotated[str | None, _text("NAME", "Yours, in a multi-user KFP.")] = None
     experiment: Annotated[str, _text("NAME", "KFP's; made if it is missing.")] = "os2e"
@@ -104,10 +109,11 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _by_stage(option: str, values: Sequence[str]) -> dict[str, str]:
-    from os2e.pipeline import detection, photos
     from os2e.pipeline.cluster import ANY_STAGE
+    from os2e.pipeline.requests import RECIPES
 
-    known, found = ["plan", *(photos.STAGES | detection.STAGES), "finish", "label"], {}
+    names = dict.fromkeys(name for recipe in RECIPES for name in recipe.stage_names)
+    known, found = ["plan", *names, "finish", "label"], {}
     for stage, _, value in (text.rpartition("=") for text in values):
         if stage and stage not in known:
             raise UserError(f'--{option}: there is no stage "{stage}"; {suggest(stage, known)}')

@@ -31,6 +31,7 @@ def compare(
 
 
 def compared(names: list[str]) -> dict[str, Any]:
+    """The named runs' metrics, differing settings and paired differences, ready for JSON."""
     from os2e.evaluation.comparison import TEST_SCORES, Answers, difference
     from os2e.evaluation.detection import rankings
     from os2e.tracking.runs import find_run, run_artifact
@@ -60,6 +61,7 @@ def compared(names: list[str]) -> dict[str, Any]:
 
 
 def print_comparison(found: dict[str, Any]) -> None:
+    """Print the result of `compared` as a table, with a column for each run."""
     runs, differences = found["runs"], found["differences"]
     rows = [[key, *map(_shortened, values)] for key, values in found["settings"].items()]
     for metric, title in _METRICS.items():

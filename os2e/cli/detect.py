@@ -9,7 +9,7 @@ from os2e.cli import options
 from os2e.cli.output import cost, percent, print_json, print_table, tell
 from os2e.cli.run import Register, run_here
 from os2e.errors import UserError
-from os2e.new_folders import check_empty, staged_folder
+from os2e.files.new_folders import check_empty, staged_folder
 
 _KEPT = ("rankings", "nist", "tables", "report.html")
 
@@ -29,14 +29,14 @@ def detect(
     as_json: options.Json = False,
 ) -> None:
     """Learn events from a few exemplars and near misses, and rank an archive."""
-    from os2e.pipeline.orders import detection_orders
+    from os2e.pipeline.requests import detection_requests
 
     if output:
         check_empty(output)
-    orders = detection_orders(data, preset, config, assignments or (), test, features or ())
-    if output and len(orders) > 1:
+    requests = detection_requests(data, preset, config, assignments or (), test, features or ())
+    if output and len(requests) > 1:
         raise UserError("--output takes one run; sweep first, then run your choice again")
-    run_id = run_here(orders, register, as_json)[0]
+    run_id = run_here(requests, register, as_json)[0]
     if output:
         _copy_results(run_id, output)
         tell(f"Copied to {output}")

@@ -19,7 +19,8 @@ def inspect(
 ) -> None:
     """Show how DATA is read and split, and what is wrong with it."""
     from os2e.cli.bars import Bars
-    from os2e.data import audit, storage
+    from os2e.data import audit
+    from os2e.files import storage
     from os2e.pipeline.presets import load_settings
 
     settings = load_settings(preset, config, assignments or ())

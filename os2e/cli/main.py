@@ -1,4 +1,4 @@
-"""The entry point: the table of commands, and how errors end."""
+"""The entry point: the table of commands, and how errors become messages and exit codes."""
 
 import atexit
 import errno
@@ -8,7 +8,7 @@ import sys
 import typer
 
 from os2e.cli import browse, compare, detect, inspect, predict, run, ship, submit
-from os2e.cli.output import plain
+from os2e.cli.output import tell
 from os2e.errors import UserError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -42,6 +42,7 @@ for command in (
 
 
 def main() -> None:
+    """Run the command line. An error that the user can fix prints one line and exits with 2."""
     # Loading torch and MLflow makes a million lasting objects, which the collector would walk
     # again and again, and once more at exit: a third of a short command's time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -49,13 +50,13 @@ def main() -> None:
     try:
         app()
     except UserError as error:
-        _fail(str(error), 2)
+        _fail(str(error))
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENOTDIR):
             raise
-        _fail(f"{error.filename or 'cannot write'}: {error.strerror}", 2)
+        _fail(f"{error.filename or 'cannot write'}: {error.strerror}")
 
 
-def _fail(message: str, status: int) -> None:
-    print(f"os2e: {plain(message)}", file=sys.stderr)
-    sys.exit(status)
+def _fail(message: str) -> None:
+    tell(f"os2e: {message}")
+    sys.exit(2)

@@ -6,7 +6,7 @@ from os2e.cli.output import tell
 
 
 def named(model: str) -> str:
-    """Tell the user which run `model` is, and return a name that goes on meaning that run."""
+    """Tell the user which run `model` refers to, and resolve "latest" to that run's id."""
     if Path(model).is_dir() or not (model == "latest" or model.startswith("models:/")):
         return model
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from os2e.cli.compare import compared, print_comparison
 from os2e.cli.output import cost, percent, print_some, print_table, say
-from os2e.components.jobs import load_plan
 from os2e.evaluation.summary import DetectionSummary, Summary, load_summary
-from os2e.tracking.runs import run_artifact
+from os2e.planning.jobs import load_plan
+from os2e.tracking.runs import find_run, run_artifact
 from os2e.tracking.store import connect
 
 
@@ -17,6 +17,7 @@ def outcome_as_json(run_ids: list[str]) -> dict[str, Any]:
 
 
 def print_outcome(run_ids: list[str]) -> None:
+    """One run's figures, or after a sweep a comparison."""
     say()
     summary = _summary(run_ids[0])
     if len(run_ids) > 1:
@@ -31,6 +32,12 @@ def print_outcome(run_ids: list[str]) -> None:
         say(f"Rankings: {run_artifact(connect(), run_ids[0], 'rankings')}")
     run = run_ids[0][:8] if len(run_ids) == 1 else "RUN"
     say()
+    if len(run_ids) == 1:
+        say(
+            "Encoded {encoded} items; {reused} came from the feature store.".format(
+                **_item_counts(run_ids[0])
+            )
+        )
     say(f"Next:  os2e predict {run} FILES    os2e report {run}    os2e ui")
 
 
@@ -38,11 +45,17 @@ def _summary(run_id: str) -> Summary | DetectionSummary:
     return load_summary(run_artifact(connect(), run_id, "summary.json"))
 
 
+def _item_counts(run_id: str) -> dict[str, int]:
+    metrics = find_run(connect(), run_id).metrics
+    return {name: int(metrics[f"items_{name}"]) for name in ("encoded", "reused")}
+
+
 def _as_json(run_id: str) -> dict[str, Any]:
     plan, summary = load_plan(run_id), _summary(run_id)
     return {
         "run_id": run_id,
         **summary.model_dump(exclude={"format_version", "curves"}),
+        "items": summary.model_dump().get("items", {}) | _item_counts(run_id),
         "notes": plan.notes + summary.notes,
         "stages": [job.model_dump(include={"name", "reused", "run_id"}) for job in plan.jobs],
     }

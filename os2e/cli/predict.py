@@ -14,7 +14,7 @@ from os2e.cli.naming import named
 from os2e.cli.output import percent, say
 from os2e.cli.submit import send_labelling
 from os2e.errors import UserError
-from os2e.spreadsheets import write_csv
+from os2e.files.spreadsheets import write_csv
 
 if TYPE_CHECKING:
     from os2e.inference.archive import Request
@@ -62,7 +62,7 @@ def predict(
         raise UserError("say where the cluster is to put the labels: --output s3://BUCKET/FOLDER")
     model = named(model)
     if output:
-        from os2e.data.storage import absolute
+        from os2e.files.storage import absolute
         from os2e.inference.archive import Request
 
         request = Request(
@@ -90,6 +90,7 @@ def predict(
 
 def _label_here(request: "Request", device: str, as_json: bool) -> None:
     from os2e.cli.bars import Bars
+    from os2e.features.store import FeatureStore
     from os2e.inference.archive import Archive
     from os2e.outages import patience
 
@@ -98,10 +99,9 @@ def _label_here(request: "Request", device: str, as_json: bool) -> None:
     with Bars().single("labelling"):
         left = archive.plan(recogniser.folder, shards=1)
         with patience():
-            for shard in left:
-                archive.label(recogniser, shard)
+            encoded = sum(len(archive.label(recogniser, shard, FeatureStore())) for shard in left)
             archive.finish()
-    say(json.dumps({"output": request.output}) if as_json else request.output)
+    say(json.dumps({"output": request.output, "encoded": encoded}) if as_json else request.output)
 
 
 def _print_json(predictions: Iterable["Prediction"]) -> None:

@@ -10,12 +10,12 @@ from os2e.cli import options
 from os2e.cli.cluster_options import Destination, Pods, grouped
 from os2e.cli.naming import named
 from os2e.cli.output import print_json, tell
-from os2e.cli.submit import send_orders
+from os2e.cli.submit import send_requests
 from os2e.errors import UserError
 
 if TYPE_CHECKING:
-    from os2e.components.jobs import Job, Plan
-    from os2e.pipeline.orders import Order
+    from os2e.pipeline.requests import RunRequest
+    from os2e.planning.jobs import Job, Plan
 
 Register = Annotated[str | None, Option(metavar="NAME", help="Add the model to MLflow's registry.")]
 
@@ -29,9 +29,9 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Train and evaluate a recogniser on this machine."""
-    from os2e.pipeline.orders import new_orders
+    from os2e.pipeline.requests import run_requests
 
-    run_here(new_orders(data, preset, config, assignments or ()), register, as_json)
+    run_here(run_requests(data, preset, config, assignments or ()), register, as_json)
 
 
 @grouped
@@ -49,15 +49,15 @@ def rerun(
     pods: Pods,
 ) -> None:
     """Redo one stage of a run and what follows, as a new run."""
-    from os2e.pipeline.orders import rerun_orders
+    from os2e.pipeline.requests import rerun_requests
 
     if destination.host and register:
         raise UserError("--register works on this machine's runs; use MLflow's UI for a cluster's")
-    orders = rerun_orders(named(run), stage, config, assignments or ())
+    requests = rerun_requests(named(run), stage, config, assignments or ())
     if destination.is_remote(pods):
-        send_orders(orders, destination, pods, as_json)
+        send_requests(requests, destination, pods, as_json)
     else:
-        run_here(orders, register, as_json)
+        run_here(requests, register, as_json)
 
 
 def draw(folder: Annotated[Path, Argument(help="A new folder.")]) -> None:
@@ -68,24 +68,25 @@ def draw(folder: Annotated[Path, Argument(help="A new folder.")]) -> None:
     tell(f"{folder} now holds drawn pictures, not photos, of: {', '.join(events)}.")
 
 
-def run_here(orders: list["Order"], register: str | None, as_json: bool) -> list[str]:
+def run_here(requests: list["RunRequest"], register: str | None, as_json: bool) -> list[str]:
+    """Carry out the requests on this machine, print how they came out, and return the runs' ids."""
     from os2e.cli.outcome import outcome_as_json, print_outcome
     from os2e.tracking import models
     from os2e.tracking.store import connect
 
-    for device in {order.settings.device for order in orders} - {"auto", "cpu"}:
-        from os2e.networks.devices import pick_device
+    for device in {request.settings.device for request in requests} - {"auto", "cpu"}:
+        from os2e.backbones.devices import pick_device
 
         pick_device(device)
     if register is not None:
         models.check_model_name(register)
-        if len(orders) > 1:
+        if len(requests) > 1:
             raise UserError("--register takes one run; sweep first, then register your choice")
     run_ids: list[str] = []
-    for place, order in enumerate(orders, start=1):
-        if len(orders) > 1:
-            tell(f"Run {place} of {len(orders)}")
-        run_ids.append(_run_with_bars(order.after(run_ids[0]) if run_ids else order).run_id)
+    for place, request in enumerate(requests, start=1):
+        if len(requests) > 1:
+            tell(f"Run {place} of {len(requests)}")
+        run_ids.append(_run_with_bars(request.after(run_ids[0]) if run_ids else request).run_id)
     model_uri = models.register(connect(), run_ids[0], register) if register else None
     if model_uri:
         tell(f"Registered as {model_uri}")
@@ -96,10 +97,10 @@ def run_here(orders: list["Order"], register: str | None, as_json: bool) -> list
     return run_ids
 
 
-def _run_with_bars(order: "Order") -> "Plan":
+def _run_with_bars(request: "RunRequest") -> "Plan":
     from os2e.cli.bars import Bars
-    from os2e.components.execution import watch_job
     from os2e.pipeline.local import run_locally
+    from os2e.planning.execution import watch_job
 
     bars, planning = Bars(), ExitStack()
     left: dict[str, list[str]] = {}
@@ -108,7 +109,7 @@ def _run_with_bars(order: "Order") -> "Plan":
         planning.close()
         for note in plan.notes:
             tell(note)
-        for stage in order.dag.stages:
+        for stage in request.recipe.stage_names:
             if jobs := [job for job in plan.jobs if job.stage == stage]:
                 left[stage] = [job.name for job in jobs if not job.reused]
                 bars.add(stage, reused=not left[stage])
@@ -123,4 +124,4 @@ def _run_with_bars(order: "Order") -> "Plan":
     with bars.shown(), planning:
         bars.add("plan")
         planning.enter_context(bars.working("plan", detail="listing files, fetching weights"))
-        return run_locally(order, on_plan=on_plan)
+        return run_locally(request, on_plan=on_plan)

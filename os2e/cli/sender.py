@@ -1,4 +1,4 @@
-"""Send one pipeline to a cluster, and tell what became of it."""
+"""Submit one pipeline to a cluster, and report its outcome."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ from os2e.tracking.ui import runs_page
 
 
 class Sender:
-    """Making one checks the options, MLflow and KFP."""
+    """Submits a pipeline to KFP. The constructor checks the options, MLflow and KFP."""
 
     def __init__(self, destination: Destination, pods: Pods, as_json: bool) -> None:
         if destination.schedule and destination.wait:
@@ -40,6 +40,7 @@ class Sender:
             tell("Pods that run a network will wait for a GPU. On a cluster with none: --gpus 0")
 
     def send(self, pipeline: Any, name: str, arguments: dict[str, str]) -> None:
+        """Start the pipeline, or schedule it, and print the link to its page in KFP."""
         account = self._destination.service_account
         sent = self._backend.start(
             pipeline, name, arguments, service_account=account, cron=self._cron
@@ -48,11 +49,15 @@ class Sender:
         self.show("kfp_url", sent.url, "KFP:")
 
     def show(self, key: str, value: str, title: str) -> None:
+        """Print `value` after `title`, and keep it under `key` for the `--json` output."""
         self._shown[key] = value
         (tell if self._as_json else say)(f"{title:<7} {value}")
 
     def conclude(self, *, tracked: bool) -> None:
-        """`tracked` says that the pipeline makes MLflow runs."""
+        """Print the link to MLflow and, with `--wait`, follow the run and print its outcome.
+
+        `tracked` says whether the pipeline makes MLflow runs. Exits with 1 if the run fails.
+        """
         store = self.store if tracked else None
         if store:
             page = runs_page(store, store.uri, owner=None if self._cron else self._id)

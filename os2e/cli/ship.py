@@ -11,7 +11,7 @@ from os2e.cli import options
 from os2e.cli.naming import named
 from os2e.cli.output import say, tell
 from os2e.cli.ports import check_free
-from os2e.new_folders import check_empty, staged_folder
+from os2e.files.new_folders import check_empty, staged_folder
 
 
 def export(
@@ -20,7 +20,7 @@ def export(
     onnx: Annotated[bool, Option(help="Also write model.onnx, unless it is a detector.")] = True,
 ) -> None:
     """Copy a model's bundle into a folder, with its ONNX graph."""
-    from os2e.inference.predictor import is_detector
+    from os2e.inference.bundle import is_detector
 
     check_empty(folder)
     bundle = os2e.load(named(model), device="cpu").folder

@@ -12,7 +12,7 @@ from os2e.errors import UserError
 
 if TYPE_CHECKING:
     from os2e.inference.archive import Request
-    from os2e.pipeline.orders import Order
+    from os2e.pipeline.requests import RunRequest
 
 
 @grouped
@@ -23,13 +23,14 @@ def compile_(
     pods: Pods,
 ) -> None:
     """Write the pipeline as YAML, for KFP's UI or your own pipeline."""
+    from os2e.pipeline.dags import training_pipeline
     from os2e.pipeline.detection import DETECTION
     from os2e.pipeline.photos import PHOTOS
     from os2e.pipeline.submission import compile_pipeline
 
     if output.suffix not in (".yaml", ".yml"):
         raise UserError(f"{output}: expected a name that ends in .yaml")
-    pipeline = (DETECTION if detect else PHOTOS).pipeline(pods.cluster())
+    pipeline = training_pipeline(DETECTION if detect else PHOTOS, pods.cluster())
     output.parent.mkdir(parents=True, exist_ok=True)
     compile_pipeline(pipeline, output)
     say(str(output))
@@ -50,46 +51,53 @@ def submit(
     pods: Pods,
 ) -> None:
     """Train and evaluate a recogniser, or a detector, on a Kubeflow cluster."""
-    from os2e.pipeline.orders import detection_orders, new_orders
+    from os2e.pipeline.requests import detection_requests, run_requests
 
     if not destination.host:
         raise UserError("give the KFP backend's address with --host, or use: os2e run")
     asked = data, preset, config, assignments or ()
     if (test or features) and not detect:
         raise UserError("--test and --features are for detection; add --detect")
-    orders = detection_orders(*asked, test, features or ()) if detect else new_orders(*asked)
-    send_orders(orders, destination, pods, as_json)
+    requests = detection_requests(*asked, test, features or ()) if detect else run_requests(*asked)
+    send_requests(requests, destination, pods, as_json)
 
 
-def send_orders(orders: list["Order"], destination: Destination, pods: Pods, as_json: bool) -> None:
+def send_requests(
+    requests: list["RunRequest"], destination: Destination, pods: Pods, as_json: bool
+) -> None:
+    """Check the requests, upload what is local, and start them on the cluster as one KFP run."""
     from os2e.cli.bars import Bars
     from os2e.cli.sender import Sender
+    from os2e.pipeline.dags import training_pipeline
     from os2e.pipeline.staging import Staging
     from os2e.pipeline.sweeps import sweep_pipeline
 
-    first, sender = orders[0], Sender(destination, pods, as_json)
+    first, sender = requests[0], Sender(destination, pods, as_json)
     if first.rerun_of and not sender.store:
         raise UserError(
             "a cluster cannot see this machine's runs; set MLFLOW_TRACKING_URI to its own"
         )
-    for order in orders:
-        sender.cluster.check_device(order.settings.device, order.dag.stages)
+    for request in requests:
+        sender.cluster.check_device(
+            request.settings.device, map(request.recipe.options_of, request.recipe.components)
+        )
     with Bars().single("files"):
-        staged = list(map(Staging(destination.upload_to, tell).order, orders))
+        staged = list(map(Staging(destination.upload_to, tell).request, requests))
 
     name = f"{Path(first.data).name or f'rerun {first.rerun_of[:8]} {first.stage}'} {first.preset}"
     if len(staged) == 1:
-        sender.send(first.dag.pipeline(sender.cluster), name, staged[0].parameters())
+        sender.send(training_pipeline(first.recipe, sender.cluster), name, staged[0].parameters())
     else:
         sender.send(sweep_pipeline(staged, sender.cluster), f"{name} sweep", {})
     sender.conclude(tracked=True)
 
 
 def send_labelling(request: "Request", destination: Destination, pods: Pods, as_json: bool) -> None:
+    """Start the labelling of an archive on the cluster."""
     from os2e.cli.sender import Sender
-    from os2e.data.storage import in_s3
-    from os2e.pipeline.labels import label_pipeline
-    from os2e.pipeline.orders import as_parameter
+    from os2e.files.storage import in_s3
+    from os2e.pipeline.dags import label_pipeline
+    from os2e.pipeline.requests import as_parameter
     from os2e.tracking.models import run_of
 
     for location in (*request.paths, request.output):

@@ -1,4 +1,4 @@
-"""Algorithm 1: pick concepts that are telling, and unlike each other."""
+"""Algorithm 1: greedily select concepts that are discriminative and diverse."""
 
 import numpy as np
 from numpy.typing import ArrayLike

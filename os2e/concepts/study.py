@@ -1,4 +1,4 @@
-"""What one stream's responses on the training photos say about the events."""
+"""One stream's concept statistics on the training photos, and the concepts it selects."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,6 +14,8 @@ _FILE = "study.npz"
 
 @dataclass(frozen=True)
 class Study:
+    """The statistics of the paper's section 3, and the indices of the selected concepts."""
+
     concept_given_event: FloatArray
     """(events, concepts)"""
     concept_prior: FloatArray
@@ -24,7 +26,7 @@ class Study:
 
     @classmethod
     def of(cls, responses: FloatArray, labels: IntArray, k: int, diversity: float) -> "Study":
-        """Study responses (photos, concepts), and select up to `k` concepts."""
+        """Compute the statistics of responses (photos, concepts), and select up to `k` concepts."""
         likelihood = statistics.concept_given_event(responses, labels)
         prior = statistics.event_prior(labels)
         posterior = statistics.event_given_concept(likelihood, prior)
@@ -37,15 +39,17 @@ class Study:
         )
 
     def at_random(self, seed: int) -> "Study":
-        """With as many concepts drawn blindly, to show what selecting them is worth."""
+        """A copy with as many concepts chosen at random: the baseline for selection."""
         drawn = np.random.default_rng(seed).permutation(len(self.entropy))
         return replace(self, selected=drawn[: len(self.selected)])
 
     def save(self, folder: Path) -> None:
+        """Write the arrays to one file in `folder`."""
         np.savez(folder / _FILE, **asdict(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Study":
+        """Read what `save` wrote to `folder`."""
         with np.load(folder / _FILE) as arrays:
             return cls(**arrays)
 

@@ -1,1 +1,1 @@
-"""From the user's files to packs of decoded, labelled photos."""
+"""The dataset: its table, its readers, splits and duplicates."""

@@ -3,30 +3,35 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from dataclasses import replace
 
 import numpy as np
 from pydantic import Field
 
 from os2e import progress
-from os2e.data.datasets import check_events, check_losses, list_photos, set_test_apart
-from os2e.data.duplicates import duplicate_sets
-from os2e.data.ingest import catalogue, checked_catalogue, decode_all
-from os2e.data.listing import Rejected
-from os2e.data.pack import Pack
+from os2e.arrays import Pixels
+from os2e.data.dataset import Dataset, Item, Rejected
+from os2e.data.duplicates import SIDE, duplicate_sets, fingerprint
+from os2e.data.recognition import check_classes, check_photo_losses, read_photos, readable_photos
 from os2e.data.settings import SPLITS, PhotoSettings, Split, SplitSettings
+from os2e.data.splits import with_splits
 from os2e.errors import UserError
+from os2e.media.decoding import UnreadablePhotoError, decode, open_photo
+from os2e.parallel import ahead
 from os2e.records import Record
 
 
 class Copy(Record):
+    """A photo in a set of duplicates."""
+
     path: str
     event: str
     split: Split
 
 
 class Audit(Record):
+    """A dataset's classes, counts and flaws: what `os2e inspect` prints."""
+
     classes: list[str]
     counts: dict[Split, dict[str, int]]
     rejected: list[Rejected]
@@ -45,20 +50,18 @@ class Audit(Record):
     notes: list[str] = Field(default_factory=list)
 
 
-def audit(packs: Sequence[Pack], unlisted: Sequence[Rejected]) -> Audit:
-    """Check packs together. `unlisted` are the files that never reached one."""
-    photos = [
-        Copy(path=path, event=event, split=split)
-        for listed in (pack.catalogue for pack in packs)
-        for path, event, split in zip(listed.paths, listed.events, listed.splits, strict=True)
-    ]
+def audit(datasets: Sequence[Dataset], fingerprints: Pixels) -> Audit:
+    """Count the datasets' photos, and find duplicates, leaks and conflicting labels among them.
+
+    `fingerprints` are those of all the datasets' items, in order: (photos, SIDE, SIDE, 3).
+    """
+    items = [item for dataset in datasets for item in dataset.items]
+    photos = [Copy(path=i.path, event=i.event, split=i.split or "train") for i in items]
     copies, grouped = defaultdict(list), defaultdict(list)
-    numbers = duplicate_sets(np.concatenate([pack.fingerprints for pack in packs]))
-    groups = [group for pack in packs for group in pack.catalogue.groups]
-    for photo, number, group in zip(photos, numbers, groups, strict=True):
+    for item, photo, number in zip(items, photos, duplicate_sets(fingerprints), strict=True):
         copies[number].append(photo)
-        if group:
-            grouped[group].append(photo)
+        if item.group:
+            grouped[item.group].append(photo)
 
     duplicates = [found for found in copies.values() if len(found) > 1]
     leaks = [found for found in duplicates if len({photo.split for photo in found}) > 1]
@@ -70,7 +73,7 @@ def audit(packs: Sequence[Pack], unlisted: Sequence[Rejected]) -> Audit:
     return Audit(
         classes=classes,
         counts={split: {event: counts[split, event] for event in classes} for split in SPLITS},
-        rejected=[*unlisted, *(photo for pack in packs for photo in pack.catalogue.rejected)],
+        rejected=[each for dataset in datasets for each in dataset.rejected],
         duplicates=duplicates,
         leaks=leaks,
         conflicts=conflicts,
@@ -81,28 +84,47 @@ def audit(packs: Sequence[Pack], unlisted: Sequence[Rejected]) -> Audit:
 
 def inspect(data: str, photos: PhotoSettings, split: SplitSettings) -> Audit:
     """Read and split `data` as a run would, keeping nothing, and going on where it would stop."""
-    listing = list_photos(data, photos.model_copy(update={"max_unreadable": 1}))
-    parts, problems = set_test_apart(listing), list[str]()
+    listed = read_photos(data, photos.model_copy(update={"max_unreadable": 1}))
+    problems: list[str] = []
     with _noting(problems):
-        check_losses(listing.rejected, len(listing.photos), photos)
-        check_events(listing.photos)
-    with TemporaryDirectory() as scratch:
-        packs = []
-        for index, (name, part) in enumerate(parts.items()):
-            with progress.part(index, len(parts)):
-                decoded = decode_all(part.photos, photos.short_side_px)
-            listed = catalogue(decoded)
-            cutting = split if name == "train" and not problems else None
-            with _noting(problems):
-                listed = checked_catalogue(
-                    part.photos, decoded, photos, cutting, make_test="test" not in parts
-                )
-            (folder := Path(scratch, name)).mkdir()
-            packs.append(Pack.write(folder, listed, decoded.fingerprints))
-        if not any(map(len, packs)):
-            raise UserError(problems[0])
-        found = audit(packs, listing.rejected)
-    return found.model_copy(update={"problem": next(iter(problems), None), "notes": listing.notes})
+        check_photo_losses(listed, photos)
+        check_classes(listed)
+    # Locations stand in for digests, which would cost a second read and a cache in OS2E_HOME.
+    parts = listed.with_items([replace(i, digest=str(i.location)) for i in listed.items]).parts()
+    datasets, fingerprints = [], []
+    for index, (name, part) in enumerate(parts.items()):
+        with progress.part(index, len(parts)):
+            found, errors = _fingerprints(part, photos.short_side_px)
+        readable, trained = part.without(errors), name == "train" and not problems
+        with _noting(problems):
+            readable_photos(part, errors, photos, trained=trained)
+            if trained:
+                readable = with_splits(readable, found, split, make_test="test" not in parts)
+        datasets.append(readable)
+        fingerprints.append(found)
+    if not any(map(len, datasets)):
+        raise UserError(problems[0])
+    outcome = {"problem": next(iter(problems), None), "notes": listed.notes}
+    return audit(datasets, np.concatenate(fingerprints)).model_copy(update=outcome)
+
+
+def _fingerprints(dataset: Dataset, short_side: int) -> tuple[Pixels, dict[str, str]]:
+    """The readable photos' fingerprints, and why each of the others is unreadable, by digest."""
+    errors = {}
+
+    def attempt(item: Item) -> bytes:
+        try:
+            with open_photo(item.file.location, item.etag) as file:
+                return fingerprint(decode(file, short_side)).tobytes()
+        except UnreadablePhotoError as error:
+            errors[item.digest] = str(error)
+            return b""
+
+    # Kept one by one, fingerprints would pin the freed photos around them in the threads' heaps.
+    joined = bytearray()
+    for each in ahead(attempt, progress.tracked(dataset.items)):
+        joined += each
+    return np.frombuffer(joined, np.uint8).reshape(-1, SIDE, SIDE, 3), errors
 
 
 @contextmanager

@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 
 import charset_normalizer
 
-from os2e.data import storage
-from os2e.data.formats import starts_like_a_photo
 from os2e.errors import UserError
+from os2e.files import storage
+from os2e.media.formats import starts_like_a_photo
 
 MAX_TABLE_BYTES = 2**29
 EMBEDDED = "\0a picture"
@@ -18,13 +18,14 @@ Rows = list[list[str]]
 
 
 def is_table(location: str) -> bool:
+    """Whether the file's suffix is that of a table format."""
     return PurePosixPath(location).suffix.lower() in _READERS
 
 
 def readings(location: str) -> Iterator[Rows]:
     """The ways to read the file: one for each sheet of a workbook, or each delimiter of a text."""
     reader = _READERS[PurePosixPath(location).suffix.lower()]
-    content = _content(location)
+    content = content_of(location)
     try:
         yield from reader(content, location)
     except UserError:
@@ -34,10 +35,12 @@ def readings(location: str) -> Iterator[Rows]:
 
 
 def text_of(location: str) -> str:
-    return _decoded(_content(location), location)
+    """Read a text file in UTF-8, UTF-16 or Windows-1252."""
+    return _decoded(content_of(location), location)
 
 
-def _content(location: str) -> bytes:
+def content_of(location: str) -> bytes:
+    """Read a file's bytes, refusing one that is unreadable or over the size limit."""
     try:
         content = storage.read(location, at_most=MAX_TABLE_BYTES)
     except OSError as error:

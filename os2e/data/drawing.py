@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from os2e.new_folders import staged_folder
+from os2e.files.new_folders import staged_folder
 
 Canvas = ImageDraw.ImageDraw
 Colour = tuple[int, ...]

@@ -17,7 +17,7 @@ _ORDERS, _NEIGHBOURS = 48, 6
 
 
 def fingerprint(pixels: Pixels) -> Pixels:
-    """(height, width, 3) -> (SIDE, SIDE, 3)."""
+    """Shrink a photo to the thumbnail that is compared: (height, width, 3) -> (SIDE, SIDE, 3)."""
     return np.asarray(Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BOX))
 
 
@@ -40,7 +40,7 @@ def duplicate_sets(fingerprints: Pixels) -> IntArray:
 
 
 def connected(count: int, pairs: IntArray) -> IntArray:
-    """Number the sets that `pairs` (n, 2) join `count` items into: (count,)."""
+    """Label the connected components of a graph of `count` nodes with edges `pairs`: (count,)."""
     graph = coo_array((np.ones(len(pairs), dtype=bool), tuple(pairs.T)), shape=(count, count))
     return np.asarray(connected_components(graph, directed=False)[1])
 

@@ -12,7 +12,7 @@ _HEADER_WITHIN_ROWS = 50
 
 
 class NoHeaderError(UserError):
-    pass
+    """A table has no row that names the required columns."""
 
 
 def named_rows(
@@ -50,7 +50,7 @@ def named_rows(
 
 
 def squeezed(name: str) -> str:
-    """`Clip ID` and `clip_id` both become "clipid"."""
+    """Normalise a column's name: `Clip ID` and `clip_id` both become "clipid"."""
     return re.sub(r"[\s_\-\ufeff]", "", name).lower()
 
 

@@ -43,7 +43,7 @@ def _clean(name: str) -> str:
 
 
 def _folders_agree(*names: str) -> bool:
-    """As far up as both go."""
+    """Whether the paths' folders match, from the file upwards, until the shorter path ends."""
     folders = (_clean(name).split("/")[-2::-1] for name in names)
     return all(one == other for one, other in zip(*folders, strict=False))
 

@@ -1,17 +1,12 @@
-"""What a dataset says about its files, before any is opened."""
+"""Which of a folder's files are photos or clips, and which only accompany them."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path, PurePosixPath
 
-from os2e.data import storage
-from os2e.data.formats import PHOTO_SUFFIXES, RAW_SUFFIXES, SIGNATURE_BYTES, starts_like_a_photo
-from os2e.data.settings import Split
-from os2e.data.storage import File
-from os2e.errors import UserError
-from os2e.records import Record
+from os2e.files import storage
+from os2e.files.storage import File
+from os2e.media.formats import PHOTO_SUFFIXES, RAW_SUFFIXES, SIGNATURE_BYTES, starts_like_a_photo
 
 # Notes about photos. One of these that holds a picture after all is a photo.
 _SIDECARS = {
@@ -30,53 +25,8 @@ _BESIDE_CLIPS = {
 }  # fmt: skip
 
 
-@dataclass(frozen=True, slots=True)
-class Listed:
-    location: str
-    path: str
-    """As the user knows it: relative to the data's folder."""
-    event: str
-    split: Split | None = None
-    album: str | None = None
-    group: str | None = None
-    etag: str | None = None
-
-    @property
-    def file(self) -> File:
-        return File(self.location, (), self.etag)
-
-
-class Rejected(Record):
-    path: str
-    reason: str
-
-
-@dataclass
-class Listing:
-    photos: list[Listed] = field(default_factory=list)
-    rejected: list[Rejected] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    """What was assumed, for the user to be told."""
-
-    @property
-    def events(self) -> list[str]:
-        return sorted({photo.event for photo in self.photos})
-
-
-def too_many_unusable(
-    rejected: Sequence[Rejected], kept: int, things: str, setting: str
-) -> UserError:
-    """`setting` is the share of the `things` that may be left out."""
-    total = len(rejected) + kept
-    allow = f", or give --set {setting}={math.ceil(100 * len(rejected) / total + 1e-6) / 100}"
-    return UserError(
-        f"{len(rejected)} of {total} {things} are unusable, such as {rejected[0].path}: "
-        f"{rejected[0].reason}; repair or remove them{allow if kept else ''}"
-    )
-
-
 def files_at(path: str, *, clips: bool = False) -> Iterable[File]:
-    """The photos, and `clips`, below a folder or an `s3://` prefix; else the one file named."""
+    """List the photos, and optionally clips, below a folder or S3 prefix, or the one file."""
     if (storage.in_s3(path) and not storage.is_file(path)) or Path(path).is_dir():
         return (clips_and_photos if clips else without_sidecars)(storage.walk(path))
     return [File(path, ())]
@@ -101,7 +51,7 @@ def without_sidecars(files: Iterable[File]) -> Iterator[File]:
 
 
 def clips_and_photos(files: Iterable[File]) -> Iterator[File]:
-    """`without_sidecars` where clips count: a picture named like a clip is that clip's poster."""
+    """Drop sidecars, but keep clips. A picture named like a clip is its poster, and is dropped."""
     for _, run in groupby(files, key=lambda file: file.parts[:-1]):
         names = {file: PurePosixPath(file.parts[-1].lower()) for file in run}
         clips = {file: name.stem for file, name in names.items() if name.suffix in CLIP_SUFFIXES}

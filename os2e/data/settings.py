@@ -12,6 +12,8 @@ MAX_FOLDS = 5
 
 
 class PhotoSettings(Record):
+    """How photos are decoded, and how many may be unreadable."""
+
     short_side_px: int = Field(256, ge=224, le=2048)
     """Photos are decoded once and kept at this size. No view may be larger."""
     max_unreadable: float = Field(0.2, ge=0, le=1)
@@ -19,6 +21,8 @@ class PhotoSettings(Record):
 
 
 class SplitSettings(Record):
+    """How the splits that the data lacks are made."""
+
     val: float = Field(0.2, ge=0, lt=1)
     """Share of each class's non-test photos held out for validation, if the data has none."""
     test: float = Field(0.2, gt=0, lt=1)

@@ -3,20 +3,38 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from os2e.arrays import IntArray
-from os2e.data.duplicates import connected
-from os2e.data.listing import Listed
+from os2e.arrays import IntArray, Pixels
+from os2e.data.dataset import Dataset, Item
+from os2e.data.duplicates import connected, duplicate_sets
 from os2e.data.settings import Split, SplitSettings
 from os2e.errors import UserError
 
 _NO_ALBUMS = "set split.albums=false"
 
 
-def complete_splits(
-    photos: Sequence[Listed], units: list[list[int]], settings: SplitSettings, *, make_test: bool
+def with_splits(
+    dataset: Dataset, fingerprints: Pixels | None, settings: SplitSettings, *, make_test: bool
+) -> Dataset:
+    """Give every photo a split and a unit, cutting missing splits from the training photos.
+
+    Duplicates are found by `fingerprints`, (photos, SIDE, SIDE, 3), and not looked for without.
+    """
+    photos = dataset.items
+    copies = np.arange(len(photos)) if fingerprints is None else duplicate_sets(fingerprints)
+    units = _units(photos, copies, settings)
+    splits = _complete_splits(photos, units, settings, make_test=make_test)
+    unit_of = {row: unit[0] for unit in units for row in unit}
+    return dataset.with_items(
+        [replace(photo, split=splits[row], unit=unit_of[row]) for row, photo in enumerate(photos)]
+    )
+
+
+def _complete_splits(
+    photos: Sequence[Item], units: list[list[int]], settings: SplitSettings, *, make_test: bool
 ) -> list[Split]:
     """Each photo's split: the user's where given, with a missing one cut from the training photos.
 
@@ -41,9 +59,7 @@ def complete_splits(
     return splits
 
 
-def units_of(
-    photos: Sequence[Listed], copies: IntArray, settings: SplitSettings
-) -> list[list[int]]:
+def _units(photos: Sequence[Item], copies: IntArray, settings: SplitSettings) -> list[list[int]]:
     """The sets of rows that must stay together, in a seeded order: albums, groups and duplicates.
 
     `copies` (photos,) numbers the sets of duplicates.
@@ -67,7 +83,7 @@ def units_of(
 
 
 def _hold_out(
-    photos: Sequence[Listed], units: list[list[int]], share: float, *, keep: int
+    photos: Sequence[Item], units: list[list[int]], share: float, *, keep: int
 ) -> list[int]:
     """Rows of whole units, about `share` of each class, leaving each class `keep` units."""
     contents = [Counter(photos[row].event for row in unit) for unit in units]
@@ -95,7 +111,7 @@ def _hold_out(
 
 
 def _too_small(
-    photos: Sequence[Listed],
+    photos: Sequence[Item],
     units: list[list[int]],
     event: str,
     parts: int,

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from os2e.arrays import FloatArray, IntArray
-from os2e.data import storage
 from os2e.data.headers import squeezed
 from os2e.data.ids import matches
 from os2e.errors import UserError
+from os2e.files import storage
 
 _ID_COLUMNS = ("id", "ids", "clipid", "path")
 _LABEL_COLUMNS = ("label", "class", "event", "target", "relevance", "split", "group")
@@ -19,12 +19,14 @@ _LABEL_COLUMNS = ("label", "class", "event", "target", "relevance", "split", "gr
 
 
 class Vectors(NamedTuple):
+    """One file of the user's features: a row of values for each id."""
+
     ids: list[str]
     values: FloatArray
     """(items, values)"""
 
     def rows_of(self, items: Sequence[str], file: str) -> IntArray:
-        """Each item's row, or -1. Training and prediction both join by this."""
+        """Each item's row, or -1 if it has none. Refuses a file that lacks most of the items."""
         rows = np.array([-1 if row is None else row for row in matches(items, self.ids)])
         if (lacking := rows < 0).mean() > 0.5:
             raise UserError(
@@ -35,7 +37,7 @@ class Vectors(NamedTuple):
 
 
 def all_ids(tables: Iterable[Vectors]) -> list[str]:
-    """Each item of some files once, as the first file that has it names it."""
+    """The union of the files' ids, each spelt as in the first file that has it."""
     ids: list[str] = []
     for table in tables:
         known = set(matches(ids, table.ids))
@@ -44,10 +46,12 @@ def all_ids(tables: Iterable[Vectors]) -> list[str]:
 
 
 def feature_name(location: str) -> str:
+    """The name of a file's feature: the file's name without its suffix."""
     return PurePosixPath(location).stem
 
 
 def check_feature_files(locations: Sequence[str]) -> None:
+    """Refuse feature files that are missing, of an unknown format, or named alike."""
     for location in locations:
         if PurePosixPath(location).suffix.lower() not in _READERS:
             raise UserError(f"{location}: features must be an .npz or a .parquet file")
@@ -59,6 +63,7 @@ def check_feature_files(locations: Sequence[str]) -> None:
 
 
 def read_vectors(location: str) -> Vectors:
+    """Read a file of features, refusing repeated ids and values that are not finite numbers."""
     try:
         with storage.on_disk(location) as path:
             raw_ids, values = _READERS[PurePosixPath(location).suffix.lower()](path)

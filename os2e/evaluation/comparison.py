@@ -21,19 +21,21 @@ Key = tuple[Hashable, int]
 
 @dataclass(frozen=True)
 class StoredScores:
-    """A dataclass of arrays, kept in a run as TEST_SCORES."""
+    """The base of the dataclasses of arrays that a run keeps in its TEST_SCORES file."""
 
     def save(self, path: Path) -> None:
+        """Write the fields to a compressed .npz file."""
         np.savez_compressed(path, **asdict(self))
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read a file that `save` wrote."""
         with np.load(path) as arrays:
             return cls(**arrays)
 
 
 def rows_by_key(keys: Iterable[Hashable]) -> dict[Key, int]:
-    """Each item's row. Copies of one are told apart by their order."""
+    """Map each (key, occurrence) to its row, so that repeated keys stay distinct."""
     seen: Counter[Hashable] = Counter()
     found = {}
     for row, key in enumerate(keys):
@@ -47,32 +49,37 @@ class Answers(StoredScores):
     """A model's probabilities on its test photos."""
 
     photos: NDArray[np.str_]
-    """Each one's content digest and event: (photos,)."""
+    """Each photo's content digest and event: (photos,)."""
     probabilities: FloatArray
     labels: IntArray
     background: IntArray
     """The class that stays out of mAP, if there is one: (0,) or (1,)."""
 
     def on(self, rows: list[int]) -> tuple[FloatArray, metrics.Truth]:
+        """The probabilities and the ground truth of these rows alone."""
         return self.probabilities[rows], metrics.Truth(self.labels[rows], *self.background.tolist())
 
 
 class Change(Record):
+    """The difference in one metric between two runs, with its confidence interval."""
+
     value: float
     interval: Interval
     """95%, paired: it follows the items on which the two runs differ."""
 
 
 class Difference(Record):
+    """How a second run's metrics differ from a first's, on the test items that they share."""
+
     same_test_set: bool
     shared_photos: int
-    """With the same content and the same label."""
+    """How many test items have the same content and the same label in both runs."""
     changes: dict[str, Change]
     """By metric, on the shared photos; empty if there are none."""
 
 
 def difference(first: Answers, second: Answers) -> Difference:
-    """The second run's metrics less the first's."""
+    """The second run's metrics minus the first's, on the photos that they share."""
     ours, theirs = rows_by_key(first.photos.tolist()), rows_by_key(second.photos.tolist())
     shared = [photo for photo in ours if photo in theirs]
     changes = {}

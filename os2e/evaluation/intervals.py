@@ -20,7 +20,7 @@ _SMALL_CLASS = 10
 
 
 class Estimate(NamedTuple):
-    """A mean over events, in [0, 1]."""
+    """A metric that is a mean over events, in [0, 1], with what its interval needs."""
 
     value: float
     influence: FloatArray
@@ -31,16 +31,17 @@ class Estimate(NamedTuple):
     """What one bad item takes from the mean, as a multiple of its weight."""
 
     def complement(self) -> "Estimate":
+        """The estimate of 1 minus this quantity."""
         return self._replace(value=1 - self.value, influence=-self.influence)
 
 
 def intervals(scores: FloatArray, truth: Truth) -> dict[str, Interval]:
-    """Of the mean accuracy and the mAP."""
+    """The 95% intervals of "mean_accuracy" and "map", from scores (photos, events)."""
     return {name: interval(each) for name, each in estimates(scores, truth).items()}
 
 
 def estimates(scores: FloatArray, truth: Truth) -> dict[str, list[Estimate]]:
-    """Of the mean accuracy and the mAP."""
+    """The estimates of "mean_accuracy" and "map", from scores (photos, events)."""
     events = truth.ranked_events
     positive = truth.labels[:, None] == events
     maps = map_estimates([scores[:, e] for e in events], positive, ~positive)
@@ -58,7 +59,7 @@ def interval(estimates: Iterable[Estimate]) -> Interval:
 
 
 def paired_interval(first: Iterable[Estimate], second: Iterable[Estimate]) -> Interval:
-    """Of the second quantity less the first, both estimated on the same items."""
+    """The 95% interval of the second quantity minus the first, measured on the same items."""
     low, high = interval(
         Estimate(  # from [-1, 1] to [0, 1]
             value=(1 + after.value - before.value) / 2,
@@ -139,7 +140,7 @@ def _centre(means: FloatArray, sizes: IntArray | int, overall: float) -> FloatAr
 
 
 def _lower(estimate: Estimate) -> float:
-    """The lower end. For k of n equally weighted items it is Clopper and Pearson's."""
+    """The interval's lower end. For k of n equally weighted items it is Clopper and Pearson's."""
     value, influence, weights, error_cost = estimate
     heaviest = error_cost * weights.max()
     # The heaviest items, in effect `peers` of them, are joined by one more that scores 0.

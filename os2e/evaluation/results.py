@@ -6,18 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from os2e.data.listing import Rejected
+from os2e.data.dataset import Rejected
 from os2e.evaluation import metrics, tables
 from os2e.evaluation.comparison import TEST_SCORES
 from os2e.evaluation.evidence import Evidence
 from os2e.evaluation.intervals import intervals
 from os2e.evaluation.summary import Summary
-from os2e.inference.members import kind_of, stream_of
+from os2e.files.spreadsheets import save_csv
 from os2e.inference.settings import FusionSettings
-from os2e.spreadsheets import save_csv
+from os2e.transfer.members import kind_of, stream_of
 
 
 class EventResult(NamedTuple):
+    """How one event's test photos fared."""
+
     event: str
     photos: int
     accuracy: float | None
@@ -27,23 +29,26 @@ class EventResult(NamedTuple):
 
 
 class Results(NamedTuple):
+    """All the figures of a run."""
+
     summary: Summary
     events: list[EventResult]
     tables: dict[str, tables.Table]
 
 
 def evaluate(evidence: Evidence, fusion: FusionSettings) -> Results:
+    """Measure the shipped model, its members, and the paper's tables."""
     weights, rejected = evidence.manifest.fusion.weights, _rejected(evidence)
     summary = Summary(
         metrics={**_headline(evidence), "rejected_photos": len(rejected)},
         intervals=intervals(evidence.probabilities, evidence.truth),
         members={
             member: evidence.truth.figures(scores.mean(axis=1))
-            for member, scores in evidence.test_scores.items()
+            for member, scores in evidence.tested.scores.items()
         },
         val_members={
             member: evidence.truth._replace(labels=evidence.val_labels).figures(scores.mean(axis=1))
-            for member, scores in evidence.val_scores.items()
+            for member, scores in evidence.held_out.scores.items()
         },
         weights={member: weight / sum(weights.values()) for member, weight in weights.items()},
         curves={member: history.curves for member, history in evidence.histories.items()},
@@ -60,6 +65,7 @@ def evaluate(evidence: Evidence, fusion: FusionSettings) -> Results:
 
 
 def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
+    """Write the summary, the test scores and the CSV tables into a folder."""
     results.summary.save(folder / "summary.json")
     evidence.answers.save(folder / TEST_SCORES)
     events, probabilities, labels = (
@@ -68,7 +74,7 @@ def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
         evidence.truth.labels,
     )
     counts = metrics.confusion(probabilities, labels).tolist()
-    photos = zip(evidence.test_paths, labels, probabilities, strict=True)
+    photos = zip((item.path for item in evidence.test_items), labels, probabilities, strict=True)
     sheets: dict[str, Sequence[Sequence[object]]] = {
         **{name: table.as_rows() for name, table in results.tables.items()},
         "events": [EventResult._fields, *results.events],
@@ -101,17 +107,17 @@ def _headline(evidence: Evidence) -> dict[str, float]:
     }
     other_paths = {
         "fast": evidence.shipped["fast"].probabilities,
-        "without_shortcuts": evidence.manifest.fusion.probabilities(evidence.test_scores),
+        "without_shortcuts": evidence.manifest.fusion.probabilities(evidence.tested.scores),
     }
     for path, probabilities in other_paths.items():
         found |= {f"{name}_{path}": value for name, value in truth.figures(probabilities)}
     if kept := [trial for trial in evidence.manifest.shortcuts.trials if trial.kept]:
         found["val_mean_accuracy"] = kept[-1].accuracy  # each is tried on top of those before
     elif len(evidence.val_labels):
-        held_out = evidence.manifest.fusion.logits(evidence.val_scores)
+        held_out = evidence.manifest.fusion.logits(evidence.held_out.scores)
         found["val_mean_accuracy"] = metrics.mean_accuracy(held_out, evidence.val_labels)
     tainted = set(evidence.audit.tainted)
-    clean = np.array([path not in tainted for path in evidence.test_paths])
+    clean = np.array([item.path not in tainted for item in evidence.test_items])
     if clean.any():
         without = truth._replace(labels=labels[clean]).figures(scores[clean])
         found |= {f"{name}_without_leaks": value for name, value in without.model_dump().items()}
@@ -138,8 +144,8 @@ def _by_event(evidence: Evidence) -> Iterator[EventResult]:
 def _rejected(evidence: Evidence) -> list[Rejected]:
     return evidence.audit.rejected + [
         Rejected(path=photo.path, reason=f"auxiliary photo of {stream}: {photo.reason}")
-        for stream, pack in evidence.auxiliary.items()
-        for photo in pack.catalogue.rejected
+        for stream, dataset in evidence.auxiliary.items()
+        for photo in dataset.rejected
     ]
 
 
@@ -160,5 +166,5 @@ def _notes(evidence: Evidence) -> Iterator[str]:
         yield f"Shortcuts that held on the held-out photos: {kept or 'none'}.{left_out}"
     if untested := len(evidence.manifest.events) - len(np.unique(evidence.truth.labels)):
         yield f"{untested} classes have no test photos, and are not in the metrics."
-    if not evidence.val_scores:
+    if not evidence.held_out.scores:
         yield 'Without validation photos there is no calibration, and no "none of these".'

@@ -1,47 +1,43 @@
-"""Put the test photos through the path that `predict` takes on this machine."""
+"""Put the test photos through the path that `predict` takes."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from os2e import progress
-from os2e.data.pack import Pack
-from os2e.inference.readings import Reading
-from os2e.inference.routes import Cascade, Verdicts
+from os2e.backbones.devices import crops_per_pass, pick_device
+from os2e.features.filling import StoredItems
+from os2e.features.stored_photos import StoredPhotos
+from os2e.inference.ensemble import Ensemble
+from os2e.inference.paths import Cascade, Decisions
+from os2e.inference.view_scores import ViewScores
 
 _CHECKED_PHOTOS = 4
 _TOLERANCE = 0.1
 """Mixed precision moves a probability by a few hundredths; a wrong network, by far more."""
 
 
-def shipped_verdicts(bundle: Path, device: str, pack: Pack, stored: Reading) -> dict[str, Verdicts]:
-    """By "default" and with "fast". The `stored` reading serves, unless a trunk takes shortcuts."""
-    from os2e.inference.ensemble import Ensemble
-    from os2e.networks.devices import crops_per_pass, pick_device
-
-    ensemble, rows = Ensemble(bundle, pick_device(device)), pack.rows("test")
+def shipped_decisions(
+    bundle: Path, device: str, test: StoredItems, tested: ViewScores
+) -> dict[str, Decisions]:
+    """By "default" and with "fast". The `tested` scores serve, unless the bundle pools crops."""
+    ensemble, digests = Ensemble(bundle, pick_device(device)), test.dataset.digests()
     default, fast = ensemble.manifest.cascade(), ensemble.manifest.cascade(fast=True)
-    if ensemble.int8 or ensemble.manifest.shortcuts.pooled:
-        size = crops_per_pass(ensemble.device)
-        readings = (
-            ensemble.read([pack.pixels[row] for row in rows[start : start + size]], default)
-            for start in progress.tracked(range(0, len(rows), size))
+    photos = {s: StoredPhotos(test.features, s, digests) for s in default.full.fusion.streams}
+    places = np.linspace(0, len(tested) - 1, _CHECKED_PHOTOS).astype(int)
+    fresh = ensemble.read(photos.__getitem__, tested.rows[places], Cascade(default.full))
+    if ensemble.manifest.shortcuts.pooled:
+        batches = np.array_split(tested.rows, -(-len(tested) // crops_per_pass(ensemble.device)))
+        scored = [
+            ensemble.read(photos.__getitem__, rows, default) for rows in progress.tracked(batches)
+        ]
+        tested = ViewScores.concatenated(scored)
+    else:
+        ours, theirs = (
+            default.full.fusion.probabilities(s.scores) for s in (fresh, tested[places])
         )
-        usual, glanced = zip(
-            *((default.verdicts(r), fast.verdicts(r)) for r in readings), strict=True
-        )
-        return {"default": _joined(usual), "fast": _joined(glanced)}
-
-    places = np.linspace(0, len(rows) - 1, _CHECKED_PHOTOS).astype(int)
-    fresh = ensemble.read([pack.pixels[row] for row in rows[places]], Cascade(default.full))
-    stored, fusion = replace(stored, prototypes=fresh.prototypes), default.full.fusion
-    gap = np.abs(fusion.probabilities(fresh.scores) - fusion.probabilities(stored[places].scores))
-    if not gap.max() < _TOLERANCE:
-        raise RuntimeError(f"the bundle's probabilities differ from the stored by {gap.max():.3f}")
-    return {"default": default.verdicts(stored), "fast": fast.verdicts(stored)}
-
-
-def _joined(parts: Sequence[Verdicts]) -> Verdicts:
-    return Verdicts(*map(np.concatenate, zip(*parts, strict=True)))
+        if not (gap := np.abs(ours - theirs).max()) < _TOLERANCE:
+            raise RuntimeError(f"the bundle's probabilities differ from the stored by {gap:.3f}")
+    tested = replace(tested, prototypes=fresh.prototypes)
+    return {"default": default.decisions(tested), "fast": fast.decisions(tested)}

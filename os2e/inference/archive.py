@@ -1,6 +1,7 @@
 """Label an archive into a folder of Parquet files, in parts that can be shared out and resumed.
 
-A part is named after its photos' identity, so a part that exists is never labelled again.
+A part is named after its photos' identity, so a part that exists is never labelled again. In
+a part that has changed, the photos that the feature store knows are not decoded.
 """
 
 import hashlib
@@ -14,12 +15,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from os2e import progress
-from os2e.data import storage
-from os2e.data.digests import path_digests, stamp
+from os2e.data.dataset import Dataset, Item
 from os2e.data.listing import files_at
-from os2e.data.storage import File
 from os2e.errors import UserError
-from os2e.inference.predictor import Options, Prediction, Predictor, is_detector
+from os2e.features.filling import Writer
+from os2e.features.store import FeatureStore
+from os2e.files import storage
+from os2e.files.digests import path_digests, stamp
+from os2e.files.storage import File
+from os2e.inference.bundle import is_detector
+from os2e.inference.predictor import Options, Prediction, Predictor
 from os2e.records import Record
 
 # Parquet's readers skip the names that start with "_".
@@ -45,6 +50,8 @@ _CLIP_COLUMNS = [
 
 
 class Request(Record):
+    """What to label, with which model, and where to put the labels."""
+
     model: str
     paths: list[str]
     output: str
@@ -61,6 +68,8 @@ class Request(Record):
 
 
 class Archive:
+    """The three steps of a request: `plan`, `label` for each shard, and `finish`."""
+
     def __init__(self, request: Request) -> None:
         self._request = request
 
@@ -82,22 +91,30 @@ class Archive:
             identity = json.dumps([(file.location, file.etag or stamp(file)) for file in part])
             wanted.append(name := f"part-{hashlib.sha256(identity.encode()).hexdigest()[:20]}")
             if f"{name}.parquet" not in present:
-                self._write(f"{_WORK}/{missing % shards}/{name}", [f.location for f in part])
+                self._write(
+                    f"{_WORK}/{missing % shards}/{name}", [(f.location, f.etag) for f in part]
+                )
                 missing += 1
         self._write(_WANTED, wanted)
         return list(range(min(shards, missing)))
 
-    def label(self, recogniser: Predictor, shard: int) -> None:
+    def label(self, recogniser: Predictor, shard: int, store: FeatureStore) -> set[str]:
+        """Write one shard's parts. Returns the digests of the files that had to be encoded."""
+        writer = Writer(store)
         names, options = self._names(f"{_WORK}/{shard}"), cast(Options, self._request.options)
         schema = pa.schema([*_SCHEMA, *(_CLIP_COLUMNS if recogniser.reads_clips else ())])
         for index, name in enumerate(names):
             files = self._read(work := f"{_WORK}/{shard}/{name}")
+            items = [Item(storage.printable(at), location=at, etag=etag) for at, etag in files]
             with progress.part(index, len(names)):
-                answers = recogniser.predict_files(progress.tracked(files), **options)
+                answers = recogniser.predict_items(
+                    Dataset(items=items).digested().items, writer, **options
+                )
                 table = pa.Table.from_pylist([*map(_row, answers)], schema)
             pq.write_table(table, sink := pa.BufferOutputStream())
             storage.write(self._at(f"{name}.parquet"), sink.getvalue().to_pybytes())
             storage.delete(self._at(work))
+        return writer.encoded
 
     def finish(self) -> None:
         """Drop the parts that newer ones replace, and write "_SUCCESS"."""

@@ -1,128 +1,72 @@
-"""The bundle: a folder of JSON and safetensors that holds all that prediction needs."""
+"""The bundle: a folder of JSON and safetensors that holds all that prediction needs.
 
-from collections.abc import Sequence
+Every bundle has a manifest, and a folder for each stream's source network. A recogniser and a
+detector differ in the heads that they add.
+"""
+
 from pathlib import Path
+from typing import Literal, NewType, Self
 
-import numpy as np
-from pydantic import Field
-from safetensors.numpy import save_file
+from pydantic import ConfigDict
 
-from os2e.arrays import BoolArray, FloatArray
-from os2e.disk import link
+from os2e.backbones.card import CARD, SourceCard
+from os2e.backbones.settings import TrainedBlocks
 from os2e.errors import UserError
-from os2e.inference.fusion import Fusion
-from os2e.inference.rejection import Rejection
-from os2e.inference.routes import Cascade, Route, Verdicts
-from os2e.inference.settings import InferenceSettings, StreamName
-from os2e.networks.card import CARD, WEIGHTS, SourceCard
-from os2e.networks.settings import TrainedBlocks
+from os2e.files.disk import link
+from os2e.inference.settings import StreamName
+from os2e.migrations import manifest_file, upgraded_manifest
 from os2e.records import Record, read_versioned
 
-FORMAT_VERSION = 2
 MANIFEST = "bundle.json"
-EVIDENCE = "evidence.safetensors"
-"""A stream's `prototypes` (events, features) and `lift` (events, concepts)."""
-RANGES = "int8.safetensors"
-"""The calibration of a stream that runs in 8 bits."""
+BUNDLE = "bundle"
+BundleFolder = NewType("BundleFolder", Path)
+"""A folder that holds a bundle under the name BUNDLE."""
 
 
 class BundledStream(Record):
+    """One source network of a bundle, and where it came from."""
+
     name: StreamName
     origin: str
     licence: str
     trained_blocks: TrainedBlocks
 
 
-class Trial(Record):
-    """How a shortcut did against the exact path, on held-out photos."""
-
-    shortcut: str
-    kept: bool
-    photos: int
-    exact_accuracy: float
-    accuracy: float
-    same_answers: float
-    expected_loss: float
-    """The accuracy lost if the exact path's probabilities are right; steadier than the labels."""
-
-
-class Shortcuts(Record):
-    int8: list[StreamName] = Field(default_factory=list)
-    """The streams that run in 8 bits on a CPU that is good at it."""
-    pooled: list[StreamName] = Field(default_factory=list)
-    """The streams whose crops are pooled from one feature map a view."""
-    glance: Route | None = None
-    """One view of one stream. None if that is all there is to the model."""
-    sure: float | None = None
-    """The probability at which the default path stops after the glance."""
-    trials: list[Trial] = Field(default_factory=list)
-
-
 class Manifest(Record):
-    """Format 1 has no `shortcuts`, fuses all its views, and pools crops unless it is exact."""
+    """What every bundle says of itself."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 3
+    kind: Literal["recogniser", "detector"]
     events: list[str]
-    background: str | None
-    short_side_px: int
-    inference: InferenceSettings
     streams: list[BundledStream]
-    fusion: Fusion
-    rejection: Rejection | None
-    shortcuts: Shortcuts = Shortcuts()
 
-    @property
-    def full(self) -> Route:
-        return Route(fusion=self.fusion, rejection=self.rejection)
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """The manifest of the bundle in `folder`, whichever release wrote it."""
+        if not (path := manifest_file(folder, MANIFEST)).is_file():
+            raise UserError(f"{folder}: not a model bundle (it has no {MANIFEST})")
+        return read_versioned(cls, path, upgraded_manifest)
 
-    def pools(self, stream: str) -> bool:
-        if self.format_version == 1:
-            return not self.inference.exact
-        return stream in self.shortcuts.pooled
-
-    def cascade(self, *, fast: bool = False, exact: bool = False) -> Cascade:
-        """What `predict` runs. `exact` fuses every view that it is given."""
-        glance, sure = self.shortcuts.glance, self.shortcuts.sure
-        if exact:
-            fusion = self.fusion.model_copy(update={"views": None})
-            return Cascade(Route(fusion=fusion, rejection=self.rejection))
-        if fast:
-            return Cascade(glance or self.full)
-        return Cascade(self.full) if sure is None else Cascade(self.full, glance, sure)
-
-    def declines(self, verdicts: Verdicts) -> BoolArray:
-        """Which photos show none of the events: the unfamiliar ones, and the background's."""
-        closest = verdicts.probabilities.argmax(axis=1)
-        background = [self.events[best] == self.background for best in closest]
-        return np.asarray(verdicts.unfamiliar | background)
+    def write(self, folder: Path) -> None:
+        """Complete the bundle in `folder`."""
+        self.save(folder / MANIFEST)
 
 
-def write_stream(
-    folder: Path,
-    *,
-    source: Path,
-    networks: Sequence[Path],
-    prototypes: FloatArray,
-    lift: FloatArray,
-    ranges: dict[str, FloatArray] | None,
-    trained_blocks: TrainedBlocks,
-) -> BundledStream:
-    """Fill a stream's folder of a bundle with its source network and its members."""
+class _AnyManifest(Manifest):
+    model_config = ConfigDict(extra="ignore")
+
+
+def is_detector(folder: Path) -> bool:
+    """Whether this is a bundle of `os2e detect`, not of `os2e run`."""
+    return _AnyManifest.read(folder).kind == "detector"
+
+
+def add_source(folder: Path, source: Path, trained_blocks: TrainedBlocks) -> BundledStream:
+    """Make a stream's `folder` in a bundle, with the files of its source network."""
     folder.mkdir(parents=True)
-    for file in (source / CARD, source / WEIGHTS, *networks):
+    for file in (source / CARD, *source.glob("*.safetensors")):
         link(file, folder / file.name)
-    evidence = {"prototypes": prototypes.astype(np.float32), "lift": lift.astype(np.float32)}
-    save_file(evidence, folder / EVIDENCE)
-    if ranges:
-        save_file(ranges, folder / RANGES)
     card = SourceCard.load(folder / CARD)
     return BundledStream(
         name=folder.name, origin=card.origin, licence=card.licence, trained_blocks=trained_blocks
     )
-
-
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise UserError(f"{folder}: not a model bundle (it has no {MANIFEST})")
-    return read_versioned(Manifest, path, FORMAT_VERSION)

@@ -7,35 +7,39 @@ import numpy as np
 from scipy.special import softmax
 
 from os2e.arrays import FloatArray, IntArray
-from os2e.inference.calibration import fit_temperature, log_of
-from os2e.inference.members import Scores, stream_of
 from os2e.records import Record
+from os2e.transfer.calibration import fit_temperature, log_of
+from os2e.transfer.members import Scores, stream_of
 
 
 class Fusion(Record):
+    """A weighted ensemble of members: pools their probabilities, then applies a temperature."""
+
     pooling: Literal["arithmetic", "geometric"]
     weights: dict[str, float]
     temperature: float = 1.0
     views: list[int] | None = None
-    """The places of the views that count, among the inference views. None is all of them."""
+    """The indices of the inference views to use, or None for all of them."""
 
     @property
     def streams(self) -> list[str]:
-        """The streams that have a say."""
+        """The streams with a member in the ensemble."""
         return list(dict.fromkeys(stream_of(member) for member in self.weights))
 
     def members_of(self, stream: str) -> list[str]:
+        """The ensemble's members that belong to `stream`."""
         return [member for member in self.weights if stream_of(member) == stream]
 
     def places(self, all_views: Sized) -> list[int]:
+        """The indices, among `all_views`, of the views that the ensemble uses."""
         return self.views or list(range(len(all_views)))
 
     def over_views(self, values: FloatArray) -> FloatArray:
-        """(photos, views, values) -> (photos, values)."""
+        """Average over the ensemble's views: (photos, views, values) -> (photos, values)."""
         return np.asarray(values[:, self.views or slice(None)].mean(axis=1, dtype=np.float32))
 
     def logits(self, scores: Scores) -> FloatArray:
-        """Members' (photos, views, events) -> (photos, events)."""
+        """Fuse the members' probabilities (photos, views, events) into logits (photos, events)."""
         members = np.stack([self.over_views(scores[member]) for member in self.weights], axis=-1)
         weights = np.array(list(self.weights.values()))
         arithmetic = self.pooling == "arithmetic"
@@ -43,14 +47,16 @@ class Fusion(Record):
         return np.asarray(pooled / self.temperature)
 
     def probabilities(self, scores: Scores) -> FloatArray:
+        """The softmax of `logits`: (photos, events)."""
         return np.asarray(softmax(self.logits(scores), axis=1))
 
     def calibrated(self, held_out: Scores, labels: IntArray) -> "Fusion":
+        """A copy with the temperature that minimises log-loss on the held-out photos."""
         factor, _ = fit_temperature(self.logits(held_out), labels)
         return self.model_copy(update={"temperature": self.temperature * factor})
 
 
 def equal_fusion(members: Sequence[str], views: list[int] | None = None) -> Fusion:
-    """The paper's: the mean of the members' probabilities."""
+    """The paper's fusion: the mean of the members' probabilities."""
     weights = dict.fromkeys(members, 1 / len(members))
     return Fusion(pooling="arithmetic", weights=weights, views=views)

@@ -1,138 +1,98 @@
 """Get a fusion ready to ship: calibrate it, and try its shortcuts on the held-out photos."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 
 from os2e import progress
 from os2e.arrays import IntArray
-from os2e.data.pack import Pack
-from os2e.inference import members
-from os2e.inference.bundle import Shortcuts, Trial
-from os2e.inference.calibration import balanced_accuracy
-from os2e.inference.engine import Engine, open_engine
+from os2e.backbones.engine import Engine
+from os2e.features.stored_photos import StoredPhotos
+from os2e.inference.ensemble_weights import lean_fusion, probes_of
 from os2e.inference.fusion import Fusion, equal_fusion
-from os2e.inference.readings import Reading
+from os2e.inference.paths import InferencePath
+from os2e.inference.recogniser_bundle import Shortcuts
 from os2e.inference.rejection import fit_rejection
-from os2e.inference.routes import Route
-from os2e.inference.scoring import Sitting, score
-from os2e.inference.settings import InferenceSettings, PackageSettings, View
-from os2e.inference.trials import MIN_PHOTOS, Judge
-from os2e.inference.weighing import lean_fusion, probes_of
-from os2e.networks import int8
-from os2e.networks.settings import TrainedBlocks
+from os2e.inference.scoring import FoldBatch, score
+from os2e.inference.settings import InferenceSettings, PackageSettings
+from os2e.inference.trials import MIN_PHOTOS, Validator
+from os2e.inference.view_scores import ViewScores
+from os2e.transfer import members
+from os2e.transfer.calibration import balanced_accuracy
 
 
 @dataclass(frozen=True)
 class Packaging:
+    """The held-out photos' scores, and the decisions that are made on them."""
+
     settings: PackageSettings
     inference: InferenceSettings
     ridge: float
-    pack: Pack
-    rows: IntArray
-    held_out: Reading
-    """Of `rows`."""
-    sources: Mapping[str, tuple[Path, TrainedBlocks]]
-    networks: Mapping[str, Path]
-    """The folders of the probe and finetune stages, by "STREAM/BRANCH"."""
+    held_out: ViewScores
+    labels: IntArray
+    """Of the held-out photos."""
+    open_stream: Callable[[str], tuple[Engine, StoredPhotos]]
+    networks: Mapping[str, members.Networks]
+    """By "STREAM/BRANCH"."""
 
-    @cached_property
-    def labels(self) -> IntArray:
-        return self.pack.labels()[self.rows]
-
-    def route(self, fusion: Fusion) -> Route:
+    def calibrated(self, fusion: Fusion) -> InferencePath:
         """The fusion with its temperature and its "none of these" threshold."""
-        if not len(self.rows):
-            return Route(fusion=fusion, rejection=None)
+        if not len(self.labels):
+            return InferencePath(fusion=fusion, rejection=None)
         if self.settings.calibrate:
             fusion = fusion.calibrated(self.held_out.scores, self.labels)
         evidence = fusion.logits(self.held_out.scores), self.held_out.affinities(fusion)
         rejection = fit_rejection(*evidence, self.labels, self.settings.keep_known)
-        return Route(fusion=fusion, rejection=rejection)
+        return InferencePath(fusion=fusion, rejection=rejection)
 
-    def shortcuts(self, full: Route) -> tuple[Shortcuts, dict[str, int8.Calibration]]:
-        """The shortcuts that hold together, and the calibration of the streams in 8 bits."""
-        glance = self._glance(full.fusion)
+    def shortcuts(self, full: InferencePath) -> Shortcuts:
+        """The pooled crops and the early exit that pass their trials, each on top of the last."""
+        early, held_out = self._early_exit(full.fusion), self.held_out
         wanted = () if self.inference.exact else self.settings.shortcuts
-        if len(self.rows) < MIN_PHOTOS:
-            return Shortcuts(glance=glance), {}
-        reading, scores = self.held_out, self.held_out.scores
+        if len(self.labels) < MIN_PHOTOS:
+            return Shortcuts(early_exit=early)
+        scores = held_out.scores
         floor = max(balanced_accuracy(p.logits(scores), self.labels) for p in probes_of(scores))
-        judge = Judge(full.fusion.probabilities(scores), self.labels, floor)
-        trials: list[Trial] = []
-        ranges: dict[str, int8.Calibration] = {}
-        pooled, sure = [], None
-
-        def holds(shortcut: str, stream: str, engine: Engine) -> bool:
-            nonlocal reading
-            tried = self._read_again(reading, stream, engine, full.fusion)
-            probabilities = full.fusion.probabilities(tried.scores)
-            trials.append(judge.trial(f"{shortcut} {stream}", probabilities))
-            reading = tried if trials[-1].kept else reading
-            return trials[-1].kept
-
-        try_int8 = "int8" in wanted and int8.is_available()
-        try_pooling = "pooled-crops" in wanted and self.inference.views.grid > 1
-        streams = full.fusion.streams if try_int8 or try_pooling else []
+        validator = Validator(full.fusion.probabilities(scores), self.labels, floor)
+        trials, pooled, threshold = [], list[str](), None
+        streams = full.fusion.streams * ("pooled-crops" in wanted and self.inference.views.grid > 1)
         for index, stream in enumerate(streams):
-            engine, _ = open_engine(*self.sources[stream], "cpu" if try_int8 else "auto")
             with progress.part(index, len(streams)):
-                if try_int8 and int8.supports(engine.frozen):
-                    measured = self._ranges(engine, full.fusion)
-                    if holds("int8", stream, quick := engine.in_int8(measured)):
-                        engine, ranges[stream] = quick, measured
-                can_pool = try_pooling and engine.convolutional
-                if can_pool and holds("pooled crops", stream, engine.pooling()):
-                    pooled.append(stream)
-        if glance and "early-exit" in wanted:
-            sure, trial = judge.earliest_exit(full, glance, reading)
+                if not (found := self._with_pooled_crops(stream, full.fusion)):
+                    continue
+            tried = ViewScores.merged([held_out, found])
+            probabilities = full.fusion.probabilities(tried.scores)
+            trials.append(validator.trial(f"pooled crops {stream}", probabilities))
+            if trials[-1].kept:
+                held_out, pooled = tried, [*pooled, stream]
+        if early and "early-exit" in wanted:
+            threshold, trial = validator.earliest_exit(full, early, held_out)
             trials.append(trial)
-        kept = Shortcuts(int8=list(ranges), pooled=pooled, glance=glance, sure=sure, trials=trials)
-        return kept, ranges
+        return Shortcuts(pooled=pooled, early_exit=early, exit_threshold=threshold, trials=trials)
 
-    def _glance(self, fusion: Fusion) -> Route | None:
+    def _early_exit(self, fusion: Fusion) -> InferencePath | None:
         """The best of the fusion's views and streams by itself; without photos, the first."""
-        pairs = list(product(fusion.streams, self._places(fusion)))
+        pairs = list(product(fusion.streams, fusion.places(self.inference.views.all)))
         if len(pairs) == 1:
             return None
-        if not len(self.rows):
-            return self.route(equal_fusion(fusion.members_of(pairs[0][0]), [pairs[0][1]]))
+        if not len(self.labels):
+            return self.calibrated(equal_fusion(fusion.members_of(pairs[0][0]), [pairs[0][1]]))
         scores = self.held_out.scores
         alone = (
-            lean_fusion(
-                {m: scores[m] for m in fusion.members_of(stream)}, self.labels, self.ridge, [at]
-            )
-            for stream, at in pairs
+            lean_fusion({m: scores[m] for m in fusion.members_of(s)}, self.labels, self.ridge, [at])
+            for s, at in pairs
         )
-        return self.route(min(alone, key=lambda each: each.loss).fusion)
+        return self.calibrated(min(alone, key=lambda each: each.loss).fusion)
 
-    def _ranges(self, engine: Engine, fusion: Fusion) -> int8.Calibration:
-        rows = np.random.default_rng(0).permutation(self.pack.rows("train"))
-        photos = [self.pack.pixels[row] for row in rows[: int8.CALIBRATION_PHOTOS]]
-        return engine.measure_ranges(photos, self._views(fusion))
-
-    def _read_again(self, reading: Reading, stream: str, engine: Engine, fusion: Fusion) -> Reading:
-        """`reading`, with all that the fusion uses of one stream as `engine` gives it."""
-        sittings, places = [], self._places(fusion)
-        for fold in np.unique(reading.folds).tolist():
+    def _with_pooled_crops(self, stream: str, fusion: Fusion) -> ViewScores | None:
+        """The held-out photos scored again by one stream, unless it is not convolutional."""
+        (engine, photos), batches = self.open_stream(stream), []
+        if not engine.convolutional:
+            return None
+        for fold in np.unique(self.held_out.folds).tolist():
             found = members.networks_of(self.networks, members.fit_without(fold))
-            own = {member: found[member] for member in fusion.members_of(stream)}
-            sittings.append(Sitting(fold, self.rows[reading.folds == fold], own))
-        new, rows = score(engine, self.pack, sittings, self._views(fusion), features=True)
-        new = new[np.argsort(rows)]
-        scores, features = dict(reading.scores), dict(reading.features)
-        for old, fresh in ((scores, new.scores), (features, new.features)):
-            for name, values in fresh.items():
-                old[name] = old[name].copy()
-                old[name][:, places] = values
-        return replace(reading, scores=scores, features=features)
-
-    def _views(self, fusion: Fusion) -> list[View]:
-        return [self.inference.views.all[place] for place in self._places(fusion)]
-
-    def _places(self, fusion: Fusion) -> list[int]:
-        return fusion.places(self.inference.views.all)
+            own = {m: found[m] for m in (*fusion.members_of(stream), f"{stream}/{members.PROBE}")}
+            batches.append(FoldBatch(fold, self.held_out.rows[self.held_out.folds == fold], own))
+        return score(engine.pooling(), photos, batches, self.inference.views.all)

@@ -1,23 +1,27 @@
-"""What every trained model offers: predictions for paths, for folders, or for files' contents."""
+"""What every trained model offers: predictions for files, folders and pictures in memory."""
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, NotRequired, TypedDict, Unpack
+from typing import TYPE_CHECKING, NotRequired, TypedDict, Unpack
 
-from os2e.data import storage
-from os2e.data.decoding import decoding_cost
-from os2e.data.listing import files_at
+from os2e import progress
+from os2e.data.dataset import Item
 from os2e.errors import UserError
+from os2e.features.filling import Writer
+from os2e.inference.inputs import Content, Input, Pictures, inputs_of
+from os2e.media.decoding import decoding_cost
 
-Location = str | os.PathLike[str]
-Content = bytes | bytearray | memoryview
-DETECTOR_MANIFEST = "detector.json"
+if TYPE_CHECKING:
+    import pandas as pd
+
 _USUAL_SHORT_SIDE = 256
 
 
 class Moment(TypedDict):
+    """A stretch of a clip, and an event's score in it."""
+
     start: float
     end: float
     """In seconds."""
@@ -43,6 +47,8 @@ class Prediction(TypedDict):
 
 
 class Options(TypedDict, total=False):
+    """The keywords that every way to predict takes."""
+
     fast: bool
     """Run one view of one stream, at some cost in accuracy."""
     exact: bool
@@ -53,10 +59,18 @@ class Options(TypedDict, total=False):
     """Never say that a file shows none of the events."""
 
 
-class Input(NamedTuple):
-    path: str
-    source: str | bytes | None
-    """A location, a file's content, or None for a folder that holds nothing."""
+class Predictions(list[Prediction]):
+    """A list of predictions."""
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A DataFrame with a row for each prediction, and a column "p(EVENT)" for each event."""
+        import pandas as pd
+
+        scores = pd.DataFrame([each.get("scores", {}) for each in self])
+        table = pd.DataFrame(self).assign(probability=scores.max(axis=1))
+        first = ["path", "event", "closest", "probability", "error"]
+        others = [name for name in table if name not in (*first, "scores")]
+        return table.reindex(columns=first + others).join(scores.rename(columns="p({})".format))
 
 
 class Predictor(ABC):
@@ -66,70 +80,51 @@ class Predictor(ABC):
     events: list[str]
     reads_clips = False
 
-    def predict(
-        self, paths: Location | Iterable[Location], **options: Unpack[Options]
-    ) -> list[Prediction]:
-        """One prediction for each file named, or found in a folder or under an `s3://` prefix.
+    def predict(self, paths: Pictures, **options: Unpack[Options]) -> Predictions:
+        """One prediction for each file named or found in a folder, and for each picture in memory.
 
-        The options are `fast`, `exact`, `explain` and `always_answer`: see `Options`.
+        `paths` is one or several of these: a file, a folder or an `s3://` prefix; a file's bytes; a
+        PIL image; an RGB array. The `path` of a picture in memory is its position. The options are
+        `fast`, `exact`, `explain` and `always_answer`: see `Options`.
         """
-        return list(self.predict_each(paths, **options))
+        return Predictions(self.predict_each(paths, **options))
 
-    def predict_each(
-        self, paths: Location | Iterable[Location], **options: Unpack[Options]
-    ) -> Iterator[Prediction]:
+    def predict_each(self, paths: Pictures, **options: Unpack[Options]) -> Iterator[Prediction]:
         """Like `predict`, but yields as it goes, so that an archive of any size fits in memory."""
         self.check(options)
-        return self._answers(self._found(listed(paths)), options)
+        return self._answers(inputs_of(paths, clips=self.reads_clips), options)
 
-    def predict_files(
-        self, files: Location | Iterable[Location], **options: Unpack[Options]
+    def predict_items(
+        self, items: Sequence[Item], writer: Writer, **options: Unpack[Options]
     ) -> Iterator[Prediction]:
-        """Like `predict_each`, for what is known to be files: it spares S3 a request for each."""
+        """Like `predict_each`, for files with digests, taking and adding to stored features."""
         self.check(options)
-        paths = (os.fspath(file) for file in listed(files))
-        inputs = (Input(storage.printable(path), path) for path in paths)
-        return self._answers(inputs, options)
+        yield from self._answers(map(Input, progress.tracked(items)), options, writer)
+        writer.flush()
 
     def predict_bytes(
         self, photos: Content | Iterable[Content], **options: Unpack[Options]
-    ) -> list[Prediction]:
-        """Like `predict`, for one file's content or several. Each `path` is the file's position."""
+    ) -> Predictions:
+        """Like `predict`, for untrusted input: it takes files' contents, and never opens a path."""
         self.check(options)
         each = [photos] if isinstance(photos, Content | str | os.PathLike) else photos
-        inputs = (Input(str(place), _content(photo)) for place, photo in enumerate(each))
-        return list(self._answers(inputs, options))
+        return Predictions(self._answers(inputs_of(map(_content, each)), options))
 
     def cost(self, content: bytes) -> float:
         """From its header, about how long a file takes to read, in megapixels of a plain PNG."""
         return decoding_cost(content, _USUAL_SHORT_SIDE)
 
     def check(self, options: Options) -> None:
+        """Refuse options that are unknown, or that this model cannot honour."""
         if unknown := options.keys() - Options.__annotations__.keys():
             raise TypeError(f"predict has no option {min(unknown)!r}")
         if options.get("fast") and options.get("exact"):
             raise UserError("choose one of fast and exact")
 
     @abstractmethod
-    def _answers(self, inputs: Iterable[Input], options: Options) -> Iterator[Prediction]: ...
-
-    def _found(self, paths: Iterable[Location]) -> Iterator[Input]:
-        for path in (os.fspath(path) for path in paths):
-            file = None
-            for file in files_at(path, clips=self.reads_clips):
-                yield Input(storage.printable(file.location), file.location)
-            if file is None:
-                yield Input(storage.printable(path), None)
-
-
-def is_detector(bundle: Path) -> bool:
-    return (bundle / DETECTOR_MANIFEST).is_file()
-
-
-def listed(paths: Location | Iterable[Location]) -> Iterable[Location]:
-    if isinstance(paths, Content):
-        raise TypeError("predict takes paths; for a file's content, use predict_bytes")
-    return [paths] if isinstance(paths, str | os.PathLike) else paths
+    def _answers(
+        self, inputs: Iterable[Input], options: Options, writer: Writer | None = None
+    ) -> Iterator[Prediction]: ...
 
 
 def _content(photo: object) -> bytes:

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from os2e.arrays import FloatArray, Pixels
-from os2e.data.decoding import UnreadablePhotoError, decode
+from os2e.arrays import FloatArray
+from os2e.backbones.devices import crops_per_pass, pick_device, within_memory
+from os2e.backbones.views import PAPER_VIEWS, scaled
+from os2e.features.filling import Writer
+from os2e.features.names import EMBEDDING
+from os2e.features.photos import output_key
+from os2e.files.digests import path_digests
 from os2e.inference.ensemble import Ensemble, LoadedStream
-from os2e.inference.predictor import Input, Options, Prediction, Predictor
-from os2e.inference.settings import PAPER_VIEWS
-from os2e.networks.devices import crops_per_pass, pick_device, within_memory
-from os2e.parallel import ahead
+from os2e.inference.inputs import Input
+from os2e.inference.photo_batches import CachedPhotoBatch, OutputCache, Photo, PhotoBatch
+from os2e.inference.predictor import Options, Prediction, Predictor
+from os2e.media.decoding import UnreadablePhotoError
+from os2e.parallel import ahead, chunks
 
 _REASONS = 3
 
@@ -25,33 +30,61 @@ class Recogniser(Predictor):
         self.ensemble = Ensemble(folder, pick_device(device))
         self.folder, self.manifest = folder, self.ensemble.manifest
         self.events = self.manifest.events
+        self._cache: OutputCache | None = None
 
-    def _answers(self, inputs: Iterable[Input], options: Options) -> Iterator[Prediction]:
-        sides = self.manifest.short_side_px, *(PAPER_VIEWS.sizes_px if options.get("exact") else ())
+    def _answers(
+        self, inputs: Iterable[Input], options: Options, writer: Writer | None = None
+    ) -> Iterator[Prediction]:
+        side = max(
+            self.manifest.short_side_px, *PAPER_VIEWS.sizes_px * options.get("exact", False), 0
+        )
+        cache = self._cache_for(writer) if writer else None
+        # What every photo needs first tells whether it has been read before, and so is readable.
+        first, views = (
+            self.manifest.cascade(fast=True).full.fusion,
+            self.manifest.inference.views.all,
+        )
+        engine = self.ensemble.stream(first.streams[0]).engine
+        known = cache and cache.table(
+            output_key(engine, views[first.places(views)[0]], side, EMBEDDING)
+        )
 
-        def decoded(photo: Input) -> tuple[Prediction, Pixels | None]:
-            path, source = photo
-            if source is None:
-                return {"path": path, "error": "no photos found here"}, None
+        def opened(each: Input) -> tuple[Prediction, Photo | None]:
+            answer, photo = Prediction(path=each.item.path), Photo(*each)
+            if each.is_nothing:
+                return answer | {"error": "no photos found here"}, None
             try:
-                return {"path": path}, decode(source, max(sides))
+                if not (known and known.has([each.item.digest])[0]):
+                    photo.pixels(scaled(side, engine.crop_px))
             except UnreadablePhotoError as error:
-                return {"path": path, "error": str(error)}, None
+                return answer | {"error": str(error)}, None
+            return answer, photo
 
-        queue, device = ahead(decoded, inputs), self.ensemble.device
-        while chunk := list(islice(queue, crops_per_pass(device))):
-            if readable := [(answer, pixels) for answer, pixels in chunk if pixels is not None]:
-                within_memory(partial(self._fill, readable, options), device)
+        for chunk in chunks(ahead(opened, inputs), crops_per_pass(engine.device)):
+            if photos := [photo for _, photo in chunk if photo]:
+                batch = CachedPhotoBatch(photos, side, cache) if cache else PhotoBatch(photos, side)
+                answers = [answer for answer, photo in chunk if photo]
+                within_memory(partial(self._fill, answers, batch, options), engine.device)
             yield from (answer for answer, _ in chunk)
 
-    def _fill(self, readable: list[tuple[Prediction, Pixels]], options: Options) -> None:
-        photos, exact = [pixels for _, pixels in readable], options.get("exact", False)
+    def _cache_for(self, writer: Writer) -> OutputCache:
+        """One cache serves all the parts of an archive, as its indexes are slow to load."""
+        if not self._cache or self._cache.writer is not writer:
+            members = list(self.manifest.fusion.weights)
+            digests = path_digests(self.folder / f"{member}.safetensors" for member in members)
+            self._cache = OutputCache(writer, dict(zip(members, digests, strict=True)))
+        return self._cache
+
+    def _fill(self, answers: list[Prediction], batch: PhotoBatch, options: Options) -> None:
+        rows, exact = np.arange(len(answers)), options.get("exact", False)
         cascade = self.manifest.cascade(fast=options.get("fast", False), exact=exact)
-        verdicts = cascade.verdicts(self.ensemble.read(photos, cascade, exact=exact))
-        declined = self.manifest.declines(verdicts) & (not options.get("always_answer"))
-        responses = self.ensemble.responses(photos) if options.get("explain") else {}
-        for place, (answer, _) in enumerate(readable):
-            scores = verdicts.probabilities[place]
+        decisions = cascade.decisions(
+            self.ensemble.read(lambda _: batch, rows, cascade, exact=exact)
+        )
+        declined = self.manifest.declines(decisions) & (not options.get("always_answer"))
+        responses = self.ensemble.responses(batch, rows) if options.get("explain") else {}
+        for place, answer in enumerate(answers):
+            scores = decisions.probabilities[place]
             best = int(scores.argmax())
             answer["event"] = None if declined[place] else self.events[best]
             answer["closest"] = self.events[best]
@@ -65,5 +98,5 @@ class Recogniser(Predictor):
 
 def _reasons(stream: LoadedStream, response: FloatArray, event: int) -> list[str]:
     """The concepts that are both strong in the photo and commoner in the event than elsewhere."""
-    support = response * stream.lift[event]
-    return [stream.concepts[at] for at in np.argsort(-support)[:_REASONS] if support[at] > 0]
+    support, concepts = response * stream.lift[event], stream.engine.card.concepts
+    return [concepts[at] for at in np.argsort(-support)[:_REASONS] if support[at] > 0]

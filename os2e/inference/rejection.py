@@ -1,4 +1,4 @@
-"""Tell when a photo shows none of the events."""
+"""Out-of-distribution detection: tell when a photo shows none of the events."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,17 +10,23 @@ from os2e.records import Record
 
 
 class Rejection(Record):
-    """A linear score of how familiar a photo is, and the least that a known event reaches."""
+    """A linear in-distribution score, and the threshold below which a photo is rejected."""
 
     weights: list[float]
     threshold: float
 
-    def familiarity(self, logits: FloatArray, affinities: Sequence[FloatArray]) -> FloatArray:
-        """Fused logits and each stream's `affinity`, all (photos, events) -> (photos,)."""
-        return np.asarray(_evidence(logits, affinities) @ self.weights)
+    def in_distribution_score(
+        self, logits: FloatArray, affinities: Sequence[FloatArray]
+    ) -> FloatArray:
+        """How typical each photo is of its best event: (photos,).
+
+        The fused `logits`, and each stream's `affinity`, are (photos, events).
+        """
+        return np.asarray(_best_event_features(logits, affinities) @ self.weights)
 
     def rejects(self, logits: FloatArray, affinities: Sequence[FloatArray]) -> BoolArray:
-        return self.familiarity(logits, affinities) < self.threshold
+        """Which photos score below the threshold, and so show none of the events: (photos,)."""
+        return self.in_distribution_score(logits, affinities) < self.threshold
 
 
 def event_prototypes(features: FloatArray, labels: IntArray) -> FloatArray:
@@ -31,15 +37,15 @@ def event_prototypes(features: FloatArray, labels: IntArray) -> FloatArray:
 def prototypes_by_fold(
     features: FloatArray, labels: IntArray, seen: IntArray, held_out: Iterable[IntArray]
 ) -> FloatArray:
-    """From the `seen` rows without each of the `held_out` sets: (folds, events, features)."""
+    """Prototypes from the `seen` rows without each `held_out` set: (folds, events, features)."""
     rests = [np.setdiff1d(seen, rows) for rows in held_out]
     return np.array([event_prototypes(features[rest], labels[rest]) for rest in rests])
 
 
 def affinity(features: FloatArray, prototypes: FloatArray) -> FloatArray:
-    """The cosine between photos and events' prototypes, seen from their mean: (photos, events).
+    """Cosine similarity of photos to prototypes, centred on the latter's mean: (photos, events).
 
-    From the origin, any nondescript picture would lie close to them all.
+    Without centring, any nondescript picture would lie close to them all.
     """
     centre = prototypes.mean(axis=0)
     return unit_rows(features - centre) @ unit_rows(prototypes - centre).T
@@ -50,7 +56,7 @@ def fit_rejection(
 ) -> Rejection | None:
     """Fit on held-out photos of known events alone. None if they are too few for `keep_known`.
 
-    Each photo also plays a stranger, with its own event struck from the choices.
+    Each photo also serves as an out-of-distribution example, with its own event's logit masked.
     """
     from sklearn.linear_model import LogisticRegression
 
@@ -58,17 +64,17 @@ def fit_rejection(
     rank = int((len(labels) + 1) * (1 - keep_known) + 1e-9)
     if rank < 1:
         return None
-    known = _evidence(logits, affinities)
+    known = _best_event_features(logits, affinities)
     without_own = np.where(np.eye(logits.shape[1], dtype=bool)[labels], -np.inf, logits)
-    both = np.concatenate([known, _evidence(without_own, affinities)])
+    both = np.concatenate([known, _best_event_features(without_own, affinities)])
     spread = both.std(axis=0) + 1e-9
     is_known = np.arange(len(both)) < len(known)
     fitted = LogisticRegression().fit((both - both.mean(axis=0)) / spread, is_known)
-    weights = fitted.coef_[0].clip(min=0) / spread  # more evidence never makes a photo stranger
+    weights = fitted.coef_[0].clip(min=0) / spread  # more evidence must never lower the score
     return Rejection(weights=weights.tolist(), threshold=np.sort(known @ weights)[rank - 1])
 
 
-def _evidence(logits: FloatArray, affinities: Sequence[FloatArray]) -> FloatArray:
-    """What speaks for each photo's best event: (photos, 1 + streams)."""
+def _best_event_features(logits: FloatArray, affinities: Sequence[FloatArray]) -> FloatArray:
+    """The log-probability and the affinities of each photo's best event: (photos, 1 + streams)."""
     best = np.arange(len(logits)), logits.argmax(axis=1)
     return np.stack([values[best] for values in (log_softmax(logits, axis=1), *affinities)], axis=1)

@@ -7,17 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from os2e import progress
-from os2e.arrays import FloatArray, IntArray
-from os2e.data.pack import Pack
-from os2e.data.shelf import Shelf
-from os2e.inference.engine import FEATURES, Engine, joined
-from os2e.inference.members import stream_of
-from os2e.inference.readings import Reading
-from os2e.inference.settings import View
+from os2e.arrays import IntArray
+from os2e.backbones.engine import FEATURES, Engine
+from os2e.backbones.views import View
+from os2e.features.stored_photos import StoredPhotos
+from os2e.inference.view_scores import ViewScores
 
 
-class Sitting(NamedTuple):
-    """Some photos, and the members of one stream that are to score them."""
+class FoldBatch(NamedTuple):
+    """The photos of one fold, and the members of one stream that are to score them."""
 
     fold: int
     rows: IntArray
@@ -25,22 +23,16 @@ class Sitting(NamedTuple):
 
 
 def score(
-    engine: Engine,
-    pack: Pack,
-    sittings: Sequence[Sitting],
-    views: Sequence[View],
-    *,
-    features: bool,
-    cached: Mapping[View, Shelf] | None = None,
-) -> tuple[Reading, IntArray]:
-    """The reading and its rows, a sitting after another. With `features`, the source's too."""
-    parts: list[dict[str, FloatArray]] = []
-    for index, (_, rows, networks) in enumerate(sittings):
+    engine: Engine, photos: StoredPhotos, batches: Sequence[FoldBatch], views: Sequence[View]
+) -> ViewScores:
+    """The members' scores and, where the source's own top is run anyway, its features."""
+    parts = []
+    for index, (fold, rows, networks) in enumerate(batches):
         readouts = {member: engine.member(path) for member, path in networks.items()}
-        readouts |= {FEATURES: engine.features} if features else {}
-        with progress.part(index, len(sittings)):
-            parts += engine.read_pack(pack, rows, views, readouts, cached=cached)
-    scores = joined(iter(parts))
-    own = {stream_of(next(iter(scores))): scores.pop(FEATURES)} if features else {}
-    folds = np.concatenate([np.full(len(rows), fold) for fold, rows, _ in sittings])
-    return Reading(scores, own, folds), np.concatenate([rows for _, rows, _ in sittings])
+        frozen = any(readout.top is engine.top for readout in readouts.values())
+        readouts |= {FEATURES: engine.features} if frozen else {}
+        with progress.part(index, len(batches)):
+            scores = photos.read_views(engine, rows, views, readouts)
+        features = {photos.stream: scores.pop(FEATURES)} if frozen else {}
+        parts.append(ViewScores(scores, features, np.full(len(rows), fold), rows))
+    return ViewScores.concatenated(parts)

@@ -17,12 +17,12 @@ from os2e.inference.predictor import Options, Prediction, Predictor
 
 
 class _Lane(NamedTuple):
-    """Requests of like cost, which wait only for each other."""
+    """A queue for requests of similar cost, so that small photos never wait for huge ones."""
 
     max_cost: float
-    """As `Predictor.cost` counts it."""
+    """In the units of `Predictor.cost`."""
     max_batch: int
-    gives_way: bool
+    low_priority: bool
     """Whether it gets only the CPU time that the others leave."""
 
 
@@ -36,6 +36,7 @@ _PHOTO_BODY = {
 
 
 def create_app(recogniser: Predictor, *, max_bytes: int) -> FastAPI:
+    """Build the FastAPI app: `GET /health`, and `POST /predict` for photos up to `max_bytes`."""
     # FastAPI's documentation pages would load scripts from other hosts.
     app = FastAPI(title="os2e", docs_url=None, redoc_url=None)
     lanes = [_batched(recogniser, lane) for lane in _LANES]
@@ -84,9 +85,9 @@ async def _body(request: Request, max_bytes: int) -> bytes:
 def _batched(
     recogniser: Predictor, lane: _Lane
 ) -> Callable[[bytes, Options], Awaitable[Prediction]]:
-    """Requests that arrive while the networks are busy share the next batch."""
+    """Dynamic batching: requests that arrive while the model is busy share the next batch."""
     busy = asyncio.Lock()
-    worker = ThreadPoolExecutor(1, initializer=_give_way if lane.gives_way else None)
+    worker = ThreadPoolExecutor(1, initializer=_lower_priority if lane.low_priority else None)
     waiting: dict[tuple[object, ...], list[tuple[bytes, asyncio.Future[Prediction]]]] = {}
 
     async def answer(photo: bytes, options: Options) -> Prediction:
@@ -111,7 +112,7 @@ def _batched(
     return answer
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     """Give this thread, and those that it starts, the idle priority. `nice` is too mild."""
     if sys.platform == "linux":
         with suppress(OSError):  # a sandbox may forbid it

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from os2e.arrays import FloatArray, IntArray
-from os2e.inference.bundle import Trial
-from os2e.inference.calibration import balanced_accuracy, balanced_weights
-from os2e.inference.readings import Reading
-from os2e.inference.routes import Cascade, Route
+from os2e.inference.paths import Cascade, InferencePath
+from os2e.inference.recogniser_bundle import Trial
+from os2e.inference.view_scores import ViewScores
+from os2e.transfer.calibration import balanced_accuracy, balanced_weights
 
 MIN_PHOTOS = 50
 """Fewer could not tell a harmful shortcut from a harmless one."""
@@ -22,7 +22,9 @@ _FEW_PHOTOS = 0.1
 
 
 @dataclass(frozen=True)
-class Judge:
+class Validator:
+    """Decides whether a shortcut's answers are as good as the exact path's."""
+
     exact: FloatArray
     """The exact path's probabilities: (photos, events)."""
     labels: IntArray
@@ -30,6 +32,7 @@ class Judge:
     """The best frozen probe's accuracy, which no shortcut may take the model below."""
 
     def trial(self, shortcut: str, probabilities: FloatArray) -> Trial:
+        """The verdict on a shortcut that gives these probabilities: (photos, events)."""
         shares, photos = (
             balanced_weights(self.labels) / len(self.labels),
             np.arange(len(self.labels)),
@@ -55,15 +58,17 @@ class Judge:
         )
 
     def earliest_exit(
-        self, full: Route, glance: Route, reading: Reading
+        self, full: InferencePath, early: InferencePath, scored: ViewScores
     ) -> tuple[float | None, Trial]:
         """The threshold to stop at, if accuracy holds at any, and its trial."""
         passed = []
-        for sure in _THRESHOLDS:
-            cascade = Cascade(full, glance, sure)
-            trial = self.trial(f"early exit at {sure:.0%}", cascade.verdicts(reading).probabilities)
+        for threshold in _THRESHOLDS:
+            cascade = Cascade(full, early, threshold)
+            trial = self.trial(
+                f"early exit at {threshold:.0%}", cascade.decisions(scored).probabilities
+            )
             if not trial.kept:
                 break
-            passed.append((sure, trial, cascade.in_doubt(reading).mean()))
+            passed.append((threshold, trial, cascade.in_doubt(scored).mean()))
         worthwhile = (each[:2] for each in passed if each[2] <= passed[-1][2] + _FEW_PHOTOS)
         return next(worthwhile, (None, trial))

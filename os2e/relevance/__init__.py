@@ -9,7 +9,7 @@ __all__ = ["RelevanceDetector"]
 
 
 def __getattr__(name: str) -> Any:
-    """It loads on first use, so that reading settings does not wait for scikit-learn."""
+    """Import the estimator on first use, so that reading settings needs no scikit-learn."""
     if name == "RelevanceDetector":
         from os2e.relevance.estimator import RelevanceDetector
 

@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 
 from os2e import progress
 from os2e.arrays import BoolArray, FloatArray, IntArray
-from os2e.data.collection import NEGATIVE, POSITIVE, RELATED
+from os2e.data.dataset import NEGATIVE, POSITIVE, RELATED
 from os2e.data.folds import even_sample
 from os2e.relevance.exemplars import Exemplars, Scorer, combined
 from os2e.relevance.grams import Gram, among
@@ -22,25 +22,23 @@ MAX_ITEMS = 3000
 FUSIONS = ("late", "early", "LPBoost")
 _TREATMENTS = {"": None, "-pos": POSITIVE, "-neg": NEGATIVE}
 """What a related exemplar is taken for."""
-_FREEDOMS = (0.3, 1.0, 10.0)
+_CS = (0.3, 1.0, 10.0)
 _LP_NU = 0.3
 
 Fit = Callable[[FloatArray, BoolArray, float], tuple[FloatArray, float]]
 """(kernel, which items are positive, C) -> (coefficients, offset)."""
 
 
-def _svm(kernel: FloatArray, positive: BoolArray, freedom: float) -> tuple[FloatArray, float]:
-    svm = SVC(C=freedom, kernel="precomputed").fit(kernel, positive)
+def _svm(kernel: FloatArray, positive: BoolArray, C: float) -> tuple[FloatArray, float]:
+    svm = SVC(C=C, kernel="precomputed").fit(kernel, positive)
     coefficients = np.zeros(len(positive))
     coefficients[svm.support_] = svm.dual_coef_[0]
     return coefficients, float(svm.intercept_[0])
 
 
-def _regression(
-    kernel: FloatArray, positive: BoolArray, freedom: float
-) -> tuple[FloatArray, float]:
+def _regression(kernel: FloatArray, positive: BoolArray, C: float) -> tuple[FloatArray, float]:
     targets = np.where(positive, 1.0, -1.0)
-    kernel.flat[:: len(kernel) + 1] += 1 / freedom
+    kernel.flat[:: len(kernel) + 1] += 1 / C
     factor = scipy.linalg.cho_factor(kernel.T, overwrite_a=True, check_finite=False)
     return scipy.linalg.cho_solve(factor, targets - targets.mean()), float(targets.mean())
 
@@ -50,7 +48,10 @@ METHODS = [learner + treatment for learner in LEARNERS for treatment in _TREATME
 
 
 def fit_baselines(grams: Mapping[str, Gram], exemplars: Exemplars) -> dict[tuple[str, str], Scorer]:
-    """By method, and by feature or fusion. C is chosen on the folds, without related exemplars."""
+    """Fit every baseline, keyed by (method, feature or fusion).
+
+    C is chosen by cross-validation, without the related exemplars.
+    """
     mixes = dict(zip(grams, np.eye(len(grams)), strict=True))
     if len(grams) > 1:
         mixes["early"] = np.full(len(grams), 1 / len(grams))
@@ -69,7 +70,7 @@ def fit_baselines(grams: Mapping[str, Gram], exemplars: Exemplars) -> dict[tuple
 
 
 def lpboost(scores: FloatArray, positive: BoolArray) -> FloatArray:
-    """Gehler and Nowozin's LP-β, with the classes balanced: (items, features) -> (features,)."""
+    """Feature weights by Gehler and Nowozin's LP-β, balanced: (items, features) -> (features,)."""
     signs, (items, features) = np.where(positive, 1.0, -1.0), scores.shape
     slack = 1 / (2 * _LP_NU * np.where(positive, positive.sum(), (~positive).sum()))
     # The variables are the weights, an offset, the margin, and each item's slack.
@@ -96,7 +97,7 @@ class _Trainer:
     def scorers(self) -> Iterator[tuple[str, Scorer]]:
         exemplars = self._exemplars
         for learner, fit in LEARNERS.items():
-            tried = {c: self._scorer(fit, c, exemplars.roles) for c in _FREEDOMS}
+            tried = {c: self._scorer(fit, c, exemplars.roles) for c in _CS}
             precision = partial(average_precision_score, exemplars.positive[exemplars.judged])
             best = max(tried, key=lambda c: precision(tried[c].held_out[exemplars.judged]))
             for treatment in _TREATMENTS:
@@ -104,12 +105,12 @@ class _Trainer:
                 same = np.array_equal(roles, exemplars.roles)
                 yield learner + treatment, tried[best] if same else self._scorer(fit, best, roles)
 
-    def _scorer(self, fit: Fit, freedom: float, roles: IntArray) -> Scorer:
+    def _scorer(self, fit: Fit, C: float, roles: IntArray) -> Scorer:
         def fitted(allowed: BoolArray) -> tuple[FloatArray, float, FloatArray]:
             places = np.flatnonzero((allowed & (roles != RELATED))[self._items])
             items, coefficients = self._items[places], np.zeros(len(roles))
             kernel = self._kernel.take(places, axis=0).take(places, axis=1)
-            coefficients[items], offset = fit(kernel, roles[items] == POSITIVE, freedom)
+            coefficients[items], offset = fit(kernel, roles[items] == POSITIVE, C)
             scores = sum(share * gram.times(coefficients) for share, gram in self._parts)
             return coefficients, offset, np.asarray(scores + offset)
 

@@ -6,7 +6,7 @@ from os2e.arrays import FloatArray, IntArray
 
 
 def vote(scores: FloatArray, *, levels: int, high_share: float, thresholds: int) -> IntArray:
-    """One candidate for each threshold: (related,) -> levels, (candidates, related).
+    """Propose a label candidate for each threshold: scores (related,) -> (candidates, related).
 
     The best scores get the high level, R - 1, and never more than `high_share` of them. The others
     fill the levels below it evenly, down to 2.
@@ -20,7 +20,7 @@ def vote(scores: FloatArray, *, levels: int, high_share: float, thresholds: int)
 
 
 def joined(known: IntArray, voted: list[IntArray]) -> IntArray:
-    """Eq. 11. The known candidates keep their places."""
+    """The union of the known and the voted candidates (eq. 11). Known ones keep their indices."""
     together = np.concatenate([known, *voted])
     firsts: dict[bytes, int] = {}
     for place, candidate in enumerate(together):

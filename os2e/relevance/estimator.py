@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from os2e.arrays import FloatArray, IntArray
-from os2e.data.collection import NEGATIVE, POSITIVE, RELATED
+from os2e.data.dataset import NEGATIVE, POSITIVE, RELATED
 from os2e.relevance.exemplars import Exemplars, with_siblings
 from os2e.relevance.grams import Gram, Whole
 from os2e.relevance.kernels import unit_spread
@@ -69,7 +69,7 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         related: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """The greater of y's two classes is the event.
+        """Fit the detector. The greater of y's two classes is the event.
 
         `related` (items,) is true for the near misses among the other class. Items that share a
         value of `groups` (items,), such as clips of one video, are held out together.
@@ -118,10 +118,11 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(np.sum(each, axis=0) + self.intercept_)
 
     def predict_proba(self, X: ArrayLike) -> FloatArray:
-        """(items, 2)"""
+        """The probabilities of the other class and of the event: (items, 2)."""
         return np.asarray(expit(np.outer(self.decision_function(X), [-1, 1])))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """The likelier of `classes_` for each item: (items,)."""
         is_event = self.decision_function(X) > 0
         return np.asarray(self.classes_[is_event.astype(int)])
 

@@ -1,4 +1,4 @@
-"""What each training item is to one event, and the folds that hold items out."""
+"""The training items' roles for one event, their cross-validation folds, and scorers."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,24 +8,26 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from os2e.arrays import BoolArray, FloatArray, IntArray
-from os2e.data.collection import NEGATIVE, POSITIVE, UNSURE
+from os2e.data.dataset import NEGATIVE, POSITIVE, UNSURE
 from os2e.data.duplicates import connected
 from os2e.data.folds import NEVER
 from os2e.relevance.grams import Gram, among
 
-_SIBLINGS = 0.65
-"""Of the median squared distance between positives. Clips cut from one video lie nearer."""
+_NEAR_DUPLICATE = 0.65
+"""Positives nearer than this share of their median squared distance are near-duplicates."""
 _MAX_COMPARED = 3000
 
 
 class Exemplars(NamedTuple):
+    """Each training item's role for one event, and its cross-validation fold."""
+
     roles: IntArray
     """UNSURE, NEGATIVE, RELATED or POSITIVE: (items,)."""
     folds: IntArray
 
     @classmethod
     def dealt(cls, roles: IntArray, groups: IntArray, folds: int, seed: int) -> "Exemplars":
-        """Spread each role over the folds, keeping the items of a group together.
+        """Assign folds, stratified by role, keeping the items of a group together.
 
         If one fold would get all the positives, or all the negatives, it is never held out.
         """
@@ -41,22 +43,25 @@ class Exemplars(NamedTuple):
 
     @property
     def judged(self) -> BoolArray:
+        """A mask of the items whose role is known: (items,)."""
         return np.asarray(self.roles != UNSURE)
 
     @property
     def positive(self) -> BoolArray:
+        """A mask of the positive items: (items,)."""
         return np.asarray(self.roles == POSITIVE)
 
     @property
     def held_out(self) -> list[BoolArray]:
+        """For each fold, a mask of the items that it holds out."""
         return [self.folds == fold for fold in np.unique(self.folds[self.folds != NEVER])]
 
 
 def with_siblings(groups: IntArray, roles: IntArray, grams: Iterable[Gram]) -> IntArray:
-    """`groups`, joined wherever positives are much more alike than is usual for the event.
+    """Merge the `groups` of near-duplicate positives, such as clips cut from one video.
 
-    Held out apart, such siblings would vouch for each other, and for the features that merely
-    recognise their setting.
+    In different folds, they would inflate each other's held-out scores, and favour the features
+    that merely recognise their setting.
     """
     positives, relative = np.flatnonzero(roles == POSITIVE)[:_MAX_COMPARED], []
     for kernel in (among(gram, positives) for gram in grams):
@@ -66,14 +71,14 @@ def with_siblings(groups: IntArray, roles: IntArray, grams: Iterable[Gram]) -> I
             relative.append(distances / usual)
     if not relative:
         return groups
-    sets = fcluster(linkage(np.mean(relative, axis=0), "complete"), _SIBLINGS, "distance")
+    sets = fcluster(linkage(np.mean(relative, axis=0), "complete"), _NEAR_DUPLICATE, "distance")
     numbers = np.unique(groups, return_inverse=True)[1]
     ties = np.c_[numbers[positives], len(groups) + sets]
     return connected(len(groups) + len(positives) + 1, ties)[numbers]
 
 
 class Scorer(NamedTuple):
-    """Every method here scores an item as Σₚ Kₚ(item, training items) · coefficientsₚ + offset."""
+    """A fitted detector. Its score is Σₚ Kₚ(item, training items) · coefficientsₚ + offset."""
 
     coefficients: FloatArray
     """(features, items)"""
@@ -83,11 +88,12 @@ class Scorer(NamedTuple):
 
 
 def alone(feature: int, count: int, coefficients: FloatArray) -> FloatArray:
-    """One feature's coefficients as a scorer's, among `count` features."""
+    """A scorer's coefficients (count, items) that are zero for all features but one."""
     return np.outer(np.arange(count) == feature, coefficients)
 
 
 def combined(scorers: list[Scorer], weights: FloatArray, offset: float = 0.0) -> Scorer:
+    """The scorer whose scores are the weighted sum of these scorers', plus `offset`."""
     coefficients, offsets, held_out = (
         np.tensordot(weights, np.array(each), axes=1) for each in zip(*scorers, strict=True)
     )

@@ -1,4 +1,4 @@
-"""Fuse the features' detectors into one whose scores are log-odds, on held-out scores."""
+"""Late fusion: a logistic regression on the features' held-out scores."""
 
 import numpy as np
 import scipy.optimize
@@ -7,11 +7,11 @@ from scipy.special import expit
 from os2e.arrays import BoolArray, FloatArray
 from os2e.relevance.exemplars import Exemplars, Scorer, combined
 
-_PULL, _RIDGE = 3.0, 0.05
+_PRIOR_WEIGHT, _RIDGE = 3.0, 0.05
 
 
 def fused(scorers: list[Scorer], exemplars: Exemplars) -> tuple[Scorer, FloatArray]:
-    """The fusion, and each feature's share in it."""
+    """A scorer of log-odds that fuses the features' scorers, and each feature's share in it."""
     scores = np.stack([scorer.held_out[exemplars.judged] for scorer in scorers], axis=1)
     positive = exemplars.positive[exemplars.judged]
     # The features' scales are unrelated, so each is measured in the spread of its negatives.
@@ -23,8 +23,11 @@ def fused(scorers: list[Scorer], exemplars: Exemplars) -> tuple[Scorer, FloatArr
 
 
 def _logistic(scores: FloatArray, positive: BoolArray) -> tuple[FloatArray, float]:
-    """Non-negative weights. A few positives cannot settle them, so they are pulled to be in
-    proportion to how far each feature lifts the positives."""
+    """Logistic regression with non-negative weights.
+
+    A few positives cannot determine them, so they are regularised towards being proportional to
+    each feature's mean score on the positives.
+    """
     lift = np.maximum(scores[positive].mean(axis=0), 1e-3)
     prior, count = lift / lift.sum(), int(positive.sum())
     targets = np.where(positive, (count + 1) / (count + 2), 1 / (len(positive) - count + 2))
@@ -33,8 +36,8 @@ def _logistic(scores: FloatArray, positive: BoolArray) -> tuple[FloatArray, floa
         weights, logits = values[:-1], scores @ values[:-1] + values[-1]
         errors, away = expit(logits) - targets, weights - weights.sum() * prior
         value = (np.logaddexp(0, logits) - targets * logits).sum()
-        value += _PULL / 2 * away @ away + _RIDGE * weights @ weights
-        slope = errors @ scores + _PULL * (away - away @ prior) + 2 * _RIDGE * weights
+        value += _PRIOR_WEIGHT / 2 * away @ away + _RIDGE * weights @ weights
+        slope = errors @ scores + _PRIOR_WEIGHT * (away - away @ prior) + 2 * _RIDGE * weights
         return float(value), np.r_[slope, errors.sum()]
 
     bounds = [(0, None)] * len(prior) + [(None, None)]

@@ -1,4 +1,4 @@
-"""The kernel among the training items, K: held whole, or as factors when that is too large."""
+"""The Gram matrix K of the training items: held whole, or as factors if it is too large."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,48 +10,58 @@ from os2e.arrays import FloatArray, IntArray
 
 
 class Gram(Protocol):
+    """The operations that the solvers need on a Gram matrix, however it is stored."""
+
     @property
-    def values(self) -> FloatArray: ...
+    def values(self) -> FloatArray:
+        """The stored array: K itself, or its factors."""
 
     @property
     def block_size(self) -> int:
-        """How many items `block` is good for."""
+        """The most items that `block` should be asked for at once."""
 
     def times(self, coefficients: FloatArray) -> FloatArray:
         """K times a vector that is mostly zeros: (items,) -> (items,)."""
 
     def block(self, items: IntArray) -> tuple[FloatArray, IntArray]:
-        """A square that holds K among `items`, and their places in it."""
+        """A square matrix that contains K among `items`, and their indices in it."""
 
 
 @dataclass(frozen=True)
 class Whole:
+    """A Gram matrix held in full."""
+
     values: FloatArray
     """(items, items)"""
 
     @property
     def block_size(self) -> int:
+        """Unlimited, as `block` copies nothing."""
         return np.iinfo(np.int32).max
 
     def times(self, coefficients: FloatArray) -> FloatArray:
+        """K times a sparse vector: (items,) -> (items,)."""
         return np.asarray(_sum_of_rows(self.values, coefficients))
 
     def block(self, items: IntArray) -> tuple[FloatArray, IntArray]:
+        """K itself, in which the items keep their indices."""
         return self.values, items
 
 
 @dataclass(frozen=True)
 class Factored:
-    """K = Z Zᵀ, so that time and memory are linear in the number of items."""
+    """A low-rank Gram matrix K = Z Zᵀ, for time and memory linear in the number of items."""
 
     values: FloatArray
     """Z: (items, components)."""
     block_size: int = 256
 
     def times(self, coefficients: FloatArray) -> FloatArray:
+        """K times a sparse vector, computed as Z (Zᵀ v): (items,) -> (items,)."""
         return np.asarray(_dot_rows(self.values, _sum_of_rows(self.values, coefficients)))
 
     def block(self, items: IntArray) -> tuple[FloatArray, IntArray]:
+        """K among the distinct `items`, and each item's index in it."""
         distinct, places = np.unique(items, return_inverse=True)
         factors = self.values[distinct]
         return factors @ factors.T, places

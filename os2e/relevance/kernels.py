@@ -20,6 +20,8 @@ _WIDE = 32
 
 
 class Kernel(Record):
+    """A kernel function whose bandwidth and scale are fitted to one feature."""
+
     kind: KernelKind
     normalises: bool
     gamma: float = 1.0
@@ -27,7 +29,7 @@ class Kernel(Record):
 
     @classmethod
     def fitted(cls, features: FloatArray, settings: KernelSettings) -> Self:
-        """With its width set by these (items, values), and their spread in its space made 1."""
+        """Choose the kind, bandwidth and scale (see `unit_spread`) for features (items, values)."""
         wide, signed = features.shape[1] >= _WIDE, features.min() < 0
         if settings.kind == "chi2" and signed:
             raise UserError("Negative values cannot go into the χ² kernel; set kernel.kind=auto")
@@ -41,7 +43,7 @@ class Kernel(Record):
         return kernel.model_copy(update={"scale": unit_spread(kernel(sample))})
 
     def prepared(self, features: FloatArray) -> FloatArray:
-        """Rows as the kernel takes them. χ² reads a new item's negative value as 0."""
+        """Float32 rows, normalised as the kernel needs. For χ², negative values become 0."""
         rows = np.array(features, dtype=np.float32, order="C")
         if self.kind != "chi2":
             return unit_rows(rows) if self.normalises else rows
@@ -51,7 +53,7 @@ class Kernel(Record):
         return rows
 
     def __call__(self, left: FloatArray, right: FloatArray | None = None) -> FloatArray:
-        """Between prepared rows: (left, right). With no `right`, among `left`."""
+        """The kernel between prepared rows: (left, right). `right` defaults to `left`."""
         if self.kind == "linear":
             values: FloatArray = left @ (left if right is None else right).T
         else:

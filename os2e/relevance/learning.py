@@ -7,7 +7,7 @@ import numpy as np
 
 from os2e import progress
 from os2e.arrays import BoolArray, FloatArray, IntArray
-from os2e.data.collection import POSITIVE, RELATED
+from os2e.data.dataset import POSITIVE, RELATED
 from os2e.errors import UserError
 from os2e.relevance.candidates import joined, vote
 from os2e.relevance.exemplars import Exemplars, Scorer, alone
@@ -23,19 +23,21 @@ _RELATED_SOFTNESS = 5
 
 
 class Learnt(NamedTuple):
+    """The result of algorithm 1 for one event: the fused detector, and each feature's own."""
+
     fusion: Scorer
-    """Its scores are log-odds."""
+    """The fused detector, whose scores are log-odds."""
     features: list[Scorer]
     shares: FloatArray
     """Each feature's weight in the fusion: (features,)."""
     levels: IntArray
-    """Of the related exemplars, in the items' order."""
+    """The related exemplars' relevance levels, in the items' order."""
     objectives: FloatArray
     """J after each round: (rounds, features)."""
 
 
 def learn(grams: Mapping[str, Gram], exemplars: Exemplars, settings: LearnerSettings) -> Learnt:
-    """`grams` holds each feature's kernel among the items, scaled to `unit_spread`."""
+    """Fit one event's detector. `grams` holds each feature's K, scaled by `unit_spread`."""
     learners = [_Learner(name, gram, exemplars, settings) for name, gram in grams.items()]
     objectives: list[FloatArray] = []
     for _ in progress.tracked(range(settings.max_rounds)):

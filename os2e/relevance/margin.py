@@ -16,8 +16,10 @@ _NO_MARGIN = 1e-7
 
 
 class Solution(NamedTuple):
+    """A solution of eq. 10: the dual variables α, the candidates' weights d, and the scores."""
+
     objective: float
-    """J"""
+    """The value of J."""
     alpha: FloatArray
     """(items, boundaries)"""
     weights: FloatArray
@@ -25,20 +27,24 @@ class Solution(NamedTuple):
     coefficients: FloatArray
     """Σᵣ αᵢʳ Σₘ dₘ yₘᵢʳ, so that an item's score is its kernel row times these: (items,)."""
     scores: FloatArray
-    """Of the training items: (items,)."""
+    """The training items' scores: (items,)."""
 
     @property
     def has_margin(self) -> bool:
+        """False if w is zero but for rounding, so that the detector separates nothing."""
         return -2 * self.objective > _NO_MARGIN
 
 
 def signs(levels: IntArray, count: int) -> FloatArray:
-    """Level 3 of 4 becomes [1, 1, -1] (section 3.1): (...) -> (..., count - 1)."""
+    """Encode levels as ordinal signs (section 3.1): level 3 of 4 becomes [1, 1, -1].
+
+    Adds a last axis of length `count` - 1.
+    """
     return np.where(levels[..., None] > np.arange(1, count), 1.0, -1.0)
 
 
 class Problem:
-    """One feature's problem. Candidates differ only on the `related` items.
+    """Eq. 10 for one feature. The label candidates differ only on the `related` items.
 
     `labels` (items, boundaries) are the signs of the other items. `bounds` (items,) is C, or 0 to
     leave an item out, and `ridge` (items,) is added to Q's diagonal.
@@ -61,12 +67,15 @@ class Problem:
     def solve_at(
         self, candidates: FloatArray, weights: FloatArray, start: Solution | None = None
     ) -> Solution:
-        """The inner problem, for a given d. `candidates` is (candidates, related, boundaries)."""
+        """Solve for α with d fixed. `candidates` is (candidates, related, boundaries)."""
         alpha = start.alpha.copy() if start else self._first_alpha()
         return self._best_alpha(alpha, candidates, weights, *self._patterns(candidates))[0]
 
     def solve(self, candidates: FloatArray, start: Solution | None = None) -> Solution:
-        """The whole problem. If `start` solved it for the first candidates, J is at most that's."""
+        """Solve for both α and d. `start`, a solution for the first candidates, is a warm start.
+
+        The objective J is then no greater than `start`'s.
+        """
         weights = np.full(len(candidates), 1 / len(candidates))
         if start:
             weights = np.pad(start.weights, (0, len(candidates) - len(start.weights)))
@@ -94,7 +103,7 @@ class Problem:
         return best
 
     def _first_alpha(self) -> FloatArray:
-        """As few variables as can sum to 1."""
+        """A feasible α with as few non-zero variables as possible."""
         filled = np.minimum(self._bounds.cumsum(), 1)
         return np.asarray(np.diff(filled, prepend=0).clip(max=self._bounds)).reshape(
             self._labels.shape

@@ -10,6 +10,8 @@ KernelKind = Literal["chi2", "rbf", "linear"]
 
 
 class KernelSettings(Record):
+    """The `kernel.*` settings: which kernel a feature gets, and when it is approximated."""
+
     kind: KernelKind | Literal["auto"] = "auto"
     """"auto" is χ² for a wide feature with no negative value, and otherwise RBF."""
     gamma: float = Field(2.0, gt=0)
@@ -23,6 +25,8 @@ class KernelSettings(Record):
 
 
 class LearnerSettings(Record):
+    """The `learner.*` settings: the parameters of algorithm 1."""
+
     levels: int = Field(4, ge=3, le=10)
     """R: 1 is negative, R positive, and related exemplars lie between."""
     high_share: float = Field(0.2, ge=0, le=1)

@@ -1,4 +1,4 @@
-"""One feature of the training items in its kernel's space, and detectors that reach new items."""
+"""A feature's kernel space over the training items, and kernel expansions that score new items."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ _KERNEL = "kernel.json"
 
 
 class Expansion(NamedTuple):
-    """Some detectors' shares in one feature, each a weighted sum of kernels on a basis of items."""
+    """One feature's part of some detectors, each a weighted sum of kernels on basis items."""
 
     kernel: Kernel
     basis: FloatArray
@@ -26,7 +26,7 @@ class Expansion(NamedTuple):
     offsets: FloatArray
 
     def scores(self, features: FloatArray) -> FloatArray:
-        """(items, values) -> (items, detectors), in memory that does not grow with the items.
+        """Score features in chunks, to bound memory: (items, values) -> (items, detectors).
 
         BLAS rounds a row differently in each batch, so its products are in the weights' float64.
         """
@@ -42,7 +42,10 @@ class Expansion(NamedTuple):
 
 @dataclass(frozen=True)
 class Space:
-    """The basis is every training item, or with KPCA those that it was fitted on."""
+    """One feature's kernel on the training items, exact or approximated by kernel PCA.
+
+    The basis is every training item, or with KPCA those that it was fitted on.
+    """
 
     kernel: Kernel
     basis: FloatArray
@@ -56,7 +59,7 @@ class Space:
 
     @classmethod
     def fitted(cls, features: FloatArray, settings: KernelSettings, rare: BoolArray) -> Self:
-        """`features` is (items, values). KPCA keeps up to half its places for the `rare` items."""
+        """Fit to `features` (items, values). Up to half of KPCA's basis goes to `rare` items."""
         kernel, small = Kernel.fitted(features, settings), len(features) <= settings.max_exact_items
         if small and not settings.kpca:
             return cls(kernel, basis := kernel.prepared(features), kernel(basis))
@@ -71,10 +74,11 @@ class Space:
 
     @property
     def gram(self) -> Gram:
+        """The training items' Gram matrix: whole if it is stored, and otherwise factored."""
         return Factored(np.asarray(self.factors)) if self.whole is None else Whole(self.whole)
 
     def expansion(self, coefficients: FloatArray) -> Expansion:
-        """From coefficients on the training items: (items, detectors)."""
+        """Turn coefficients on the training items (items, detectors) into an Expansion."""
         weights, offsets = coefficients, np.zeros(coefficients.shape[1])
         if self.factors is not None and self.projection is not None and self.centre is not None:
             support = coefficients.any(axis=1)
@@ -84,6 +88,7 @@ class Space:
         return Expansion(self.kernel, self.basis[used], weights[used], offsets)
 
     def save(self, folder: Path) -> None:
+        """Write the kernel and the arrays to `folder`."""
         self.kernel.save(folder / _KERNEL)
         for name, values in vars(self).items():
             if isinstance(values, np.ndarray):
@@ -91,7 +96,7 @@ class Space:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Mapped, so that only the rows in use are read."""
+        """Read what `save` wrote. Arrays are memory-mapped, so only the rows in use are read."""
         arrays = {file.stem: np.asarray(np.load(file, "c")) for file in folder.glob("*.npy")}
         return cls(Kernel.load(folder / _KERNEL), **arrays)
 

@@ -4,11 +4,11 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from os2e.backbones.settings import Device, SourceSettings
+from os2e.features.settings import BAGS, MOTION, ClipSettings
 from os2e.inference.settings import StreamName
-from os2e.networks.settings import Device, SourceSettings
 from os2e.records import Record
 from os2e.relevance.settings import KernelSettings, LearnerSettings
-from os2e.video.settings import BAGS, MOTION, ClipSettings
 
 
 class FrameStream(Record):
@@ -19,6 +19,8 @@ class FrameStream(Record):
 
 
 class DetectionSettings(Record):
+    """The items, their features, and the learner."""
+
     version: int = Field(1, ge=1, le=1)
     """The format of a settings file."""
     pipeline: Literal["detect"] = "detect"

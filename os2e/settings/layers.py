@@ -1,7 +1,7 @@
 """Lay settings files and `key=value` assignments over a preset, and check the result."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, TypeVar, cast, get_args, get_origin
 
@@ -26,7 +26,7 @@ def schema_of(tree: Tree) -> Schema:
 
 
 def parse(text: str, origin: str) -> Tree:
-    """YAML or JSON."""
+    """Settings from YAML or JSON. `origin` names the text in an error."""
     tree = _yaml(text, origin) or {}
     if not isinstance(tree, dict):
         raise UserError(f'{origin}: expected lines of "key: value"')
@@ -35,17 +35,20 @@ def parse(text: str, origin: str) -> Tree:
 
 def assigned(assignments: Sequence[str]) -> Tree:
     """`a.b=1` becomes `{"a": {"b": "1"}}`."""
-    tree: Tree = {}
+    values = []
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise UserError(f'--set {assignment}: expected key=value, such as "training.epochs=8"')
-        value = _yaml(text, f"--set {key}") if text.startswith(("[", "{")) else _nulled(text)
-        # A class's name may hold dots.
-        for name in reversed(key.strip().split(".", 1 if key.startswith("descriptions.") else -1)):
-            value = {name: value}
-        tree = _merged(tree, value)
-    return tree
+        values.append(
+            (key, _yaml(text, f"--set {key}") if text.startswith(("[", "{")) else _nulled(text))
+        )
+    return _nested(values)
+
+
+def nested(settings: Mapping[str, Any]) -> Tree:
+    """Settings from Python, where `{"a.b": 1}` stands for `{"a": {"b": 1}}`, and paths for text."""
+    return _nested(json.loads(json.dumps(dict(settings), default=str)).items())
 
 
 def swept(assignments: Sequence[str]) -> list[list[str]]:
@@ -76,6 +79,16 @@ def flattened(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from flattened(value, f"{prefix}{name}.")
     else:
         yield prefix.removesuffix("."), tree
+
+
+def _nested(values: Iterable[tuple[str, Any]]) -> Tree:
+    tree: Tree = {}
+    for key, value in values:
+        # A class's name may hold dots.
+        for name in reversed(key.strip().split(".", 1 if key.startswith("descriptions.") else -1)):
+            value = {name: value}
+        tree = _merged(tree, value)
+    return tree
 
 
 def _alternatives(assignment: str) -> list[str]:

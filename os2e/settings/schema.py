@@ -4,20 +4,18 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from os2e.backbones.settings import Device, SourceSettings, TrainedBlocks
+from os2e.backbones.views import ViewSettings
 from os2e.data.settings import PhotoSettings, SplitSettings
-from os2e.inference.settings import (
-    FusionSettings,
-    InferenceSettings,
-    PackageSettings,
-    StreamName,
-    ViewSettings,
-)
-from os2e.networks.settings import Device, SourceSettings, TrainedBlocks
+from os2e.features.settings import BackboneSettings
+from os2e.inference.settings import FusionSettings, InferenceSettings, PackageSettings, StreamName
 from os2e.records import Record
 from os2e.transfer.settings import REGIME_NAMES, Regime, TrainingSettings
 
 
 class StreamSettings(Record):
+    """One pretrained network, and how it is transferred to the events."""
+
     name: StreamName
     """Lower-case letters, digits, "-" and "_"."""
     source: SourceSettings
@@ -37,6 +35,8 @@ class StreamSettings(Record):
 
 
 class Settings(Record):
+    """Every setting of `os2e run`."""
+
     version: int = Field(1, ge=1, le=1)
     """The format of a settings file."""
     seed: int = Field(0, ge=0, lt=2**32)
@@ -62,11 +62,26 @@ class Settings(Record):
     fusion: FusionSettings = FusionSettings()
     package: PackageSettings = PackageSettings()
 
-    def regimes_of(self, stream: StreamSettings) -> list[Regime]:
+    @property
+    def in_int8(self) -> bool:
+        """Whether the backbones' frozen parts are to run in 8 bits, where the CPU is good at it."""
+        return "int8" in self.package.shortcuts and not self.inference.exact
+
+    def regimes_of(self, stream: StreamSettings, *, has_concepts: bool = True) -> list[Regime]:
+        """The regimes that a stream is trained under. Only the first does without concepts."""
         wanted = [regime for regime in REGIME_NAMES if regime in (self.regimes or REGIME_NAMES)]
-        return [regime for regime in wanted if regime != "data" or stream.auxiliary]
+        possible = [regime for regime in wanted if regime != "data" or stream.auxiliary]
+        return possible if has_concepts else ["initialization"]
+
+    def backbone_of(self, stream: StreamSettings) -> BackboneSettings:
+        """How a stream's network is run."""
+        blocks, exact = stream.trained_blocks, self.inference.exact
+        return BackboneSettings(
+            trained_blocks=blocks, device=self.device, exact=exact, int8=self.in_int8
+        )
 
     def training_of(self, stream: StreamSettings) -> TrainingSettings:
+        """The training settings, with that stream's share of the epochs."""
         return self.training.model_copy(
             update={"epochs": self.training.epochs * stream.epoch_share}
         )

@@ -5,13 +5,10 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
-from os2e.data import shelf
-from os2e.data.digests import path_digests
 from os2e.errors import DamagedError
-from os2e.tracking.remotes import BehindMlflow, InS3, Remote
+from os2e.files.digests import path_digests
+from os2e.tracking.remotes import located
 from os2e.tracking.store import Store
 
 SEAL = "outputs.json"
@@ -24,15 +21,12 @@ class _Sealed(NamedTuple):
 
 
 class Artifacts:
+    """One run's files. They count once they are *sealed*: listed with their digests."""
+
     def __init__(self, store: Store, run_id: str) -> None:
-        uri = store.artifact_uri(run_id)
-        parts = urlsplit(uri)
-        self.remote: Remote | None = None
-        if parts.scheme in ("", "file"):
-            self.folder = Path(url2pathname(parts.path) if parts.scheme else parts.path)
-        else:
-            self.folder = store.cache / run_id
-            self.remote = InS3(uri) if parts.scheme == "s3" else BehindMlflow(uri, store.uri)
+        self.folder, self.remote = located(
+            store.artifact_uri(run_id), store.cache / run_id, store.uri
+        )
 
     def writable(self) -> Path:
         """The folder to write into, before `seal`."""
@@ -40,6 +34,7 @@ class Artifacts:
         return self.folder
 
     def put(self, name: str, content: bytes) -> None:
+        """Write one file, and upload it at once."""
         (file := self.writable() / name).write_bytes(content)
         if self.remote:
             self.remote.upload(file, name)
@@ -80,15 +75,11 @@ class Artifacts:
         stamps = self.remote.stamps()
         return SEAL in stamps and all(stamps.get(name) == seal[name].stamp for name in seal)
 
-    def verified(self, part: str = "", *, whole_shelves: bool = False) -> Path:
-        """The folder, or a file or folder within it, as it was sealed. Shelves stay in S3."""
+    def verified(self, part: str = "") -> Path:
+        """The folder, or a file or folder within it, as it was sealed."""
         seal = {
             name: file for name, file in self._seal().items() if Path(name).is_relative_to(part)
         }
-        if isinstance(self.remote, InS3) and not whole_shelves:
-            for name in [name for name in seal if name.endswith(shelf.SUFFIX)]:
-                shelf.borrow_shelf(f"{self.remote.uri}/{name}", self.folder / name)
-                del seal[name]
         damaged = self._damaged(seal)
         if self.remote and damaged:
             for name in damaged:
@@ -100,6 +91,7 @@ class Artifacts:
         return self.folder / part
 
     def delete(self) -> None:
+        """Remove them all."""
         if self.remote:
             for name in self.remote.stamps():
                 self.remote.delete(name)

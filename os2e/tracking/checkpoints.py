@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from os2e.disk import link
 from os2e.errors import UserError
+from os2e.features.store import Remote
+from os2e.files.disk import link
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
-from os2e.tracking.remotes import Remote
 from os2e.tracking.store import Store
 
 FOLDER = "checkpoints"
@@ -18,7 +18,7 @@ FOLDER = "checkpoints"
 
 @contextmanager
 def kept_checkpoints(store: Store, run_id: str) -> Iterator[Path]:
-    """A folder that starts with the newest attempt's "*.pt" files, and is gone after success."""
+    """A job's checkpoint folder, filled from its last unfinished attempt; removed on success."""
     own = Artifacts(store, run_id)
     (folder := own.writable() / FOLDER).mkdir(exist_ok=True)
     attempts = (Artifacts(store, other) for other in stages.unfinished_alike(store, run_id))

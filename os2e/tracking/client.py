@@ -1,4 +1,4 @@
-"""MLflow's clients, made to name the setting at fault and to wait out an outage."""
+"""Wrap MLflow's clients, to retry through outages and name the setting at fault in errors."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from os2e.outages import UnreachableError, despite_outages
 
 
 class PatientClient:
-    """Has the methods of `client`, which talks to the server at `uri`."""
+    """A proxy for an MLflow `client` of the server at `uri`, with retries and plain errors."""
 
     def __init__(self, client: object, uri: str) -> None:
         self._client, self._uri = client, uri
@@ -41,6 +41,7 @@ class PatientClient:
 
 
 def paged(search: Callable[..., Any]) -> Iterator[Any]:
+    """Yield the results from every page of an MLflow search."""
     token = None
     while True:
         yield from (page := search(page_token=token))
@@ -51,12 +52,12 @@ def paged(search: Callable[..., Any]) -> Iterator[Any]:
 def search_runs(
     client: Any, experiments: Sequence[str], query: str, view: int = ViewType.ACTIVE_ONLY
 ) -> Iterator[Any]:
-    """Newest first."""
+    """Every run of the `experiments` that matches `query`, newest first."""
     return paged(partial(client.search_runs, list(experiments), query, view, max_results=200))
 
 
 def check_reachable(uri: str) -> None:
-    """MLflow's own client would wait minutes for an address that drops its packets."""
+    """Fail within seconds if the server is down. MLflow's own client would wait minutes."""
     try:
         requests.get(f"{uri.rstrip('/')}/health", timeout=5)
     except requests.exceptions.SSLError:
@@ -66,6 +67,7 @@ def check_reachable(uri: str) -> None:
 
 
 def without_sign_in(uri: str) -> str:
+    """The URI without its user name, password and query, so that it is safe to show."""
     parts = urlsplit(uri)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
 

@@ -20,7 +20,7 @@ VIEW = "os2e"
 _COLUMNS = ["metrics.`mean_accuracy`", "metrics.`map`", "metrics.`val_mean_accuracy`"]
 _VIEW_TAG = {f"mlflow.sharedViewState.{VIEW}": json.dumps({"selectedColumns": _COLUMNS})}
 _FIRST_NAME = "os2e.first_name"
-"""A tag on each experiment, which a new name leaves as it is."""
+"""The tag that holds an experiment's original name, and so survives a renaming."""
 
 
 def open_experiments(client: Any, name: str, location: str | None) -> tuple[str, str]:
@@ -28,9 +28,9 @@ def open_experiments(client: Any, name: str, location: str | None) -> tuple[str,
 
     `location` is where a new experiment keeps its artifacts, or None for the server's choice.
     """
-    runs = _find(client, name) or _opener_of_stages(client, f"{name} stages")
+    runs = _find(client, name) or _runs_experiment_of(client, f"{name} stages")
     name = runs.tags.get(_FIRST_NAME, name) if runs else name
-    stages = _find(client, f"{name} stages") or (runs and _stages_opened_by(client, runs))
+    stages = _find(client, f"{name} stages") or (runs and _stages_experiment_of(client, runs))
     runs = runs or _create(client, name, location, _VIEW_TAG)
     stages = stages or _create(client, f"{name} stages", location, {})
     for experiment, first in ((runs, name), (stages, f"{name} stages")):
@@ -44,11 +44,12 @@ def open_experiments(client: Any, name: str, location: str | None) -> tuple[str,
 
 
 def all_experiments(client: Any) -> Iterator[Any]:
-    """Newest first, the deleted ones too."""
+    """Every experiment on the server, newest first, including deleted ones."""
     return paged(partial(client.search_experiments, ViewType.ALL))
 
 
 def first_name(experiment: Any) -> str:
+    """The name that an experiment was created with, even if it has been renamed since."""
     return str(experiment.tags.get(_FIRST_NAME, experiment.name))
 
 
@@ -58,8 +59,8 @@ def _find(client: Any, name: str) -> Any:
     return next((each for each in all_experiments(client) if first_name(each) == name), None)
 
 
-def _opener_of_stages(client: Any, stages_name: str) -> Any:
-    """An experiment that was renamed before it was tagged is known by its stages' runs."""
+def _runs_experiment_of(client: Any, stages_name: str) -> Any:
+    """Find the pipeline runs' experiment through its stages, if it was renamed while untagged."""
     stages = _find(client, stages_name)
     for run in _newest(client, [stages], STAGE_RUNS) if stages else ():
         query = f"attributes.run_id = '{run.data.tags[OPENED_BY]}'"
@@ -68,8 +69,8 @@ def _opener_of_stages(client: Any, stages_name: str) -> Any:
     return None
 
 
-def _stages_opened_by(client: Any, runs: Any) -> Any:
-    """The converse. The oldest run is asked, as a later one may have opened no stage."""
+def _stages_experiment_of(client: Any, runs: Any) -> Any:
+    """Find the stages' experiment through the oldest pipeline run; later ones may reuse all."""
     found = client.search_runs(
         [runs.experiment_id], PIPELINE_RUNS, ViewType.ALL, 1, ["attributes.start_time ASC"]
     )
@@ -95,7 +96,7 @@ def _create(client: Any, name: str, location: str | None, tags: dict[str, str]) 
 
 
 def _restore(client: Any, experiment_id: str) -> None:
-    """The UI cannot, and a deleted experiment keeps its name. Its runs come back with it."""
+    """Restore a deleted experiment, which MLflow's UI cannot do. Pruned runs stay deleted."""
     with suppress(MlflowException):  # another machine was first
         client.restore_experiment(experiment_id)
     for run in list(search_runs(client, [experiment_id], f"tags.`{PRUNED}` != ''")):

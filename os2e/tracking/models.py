@@ -13,19 +13,18 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-from os2e.disk import link_tree
 from os2e.errors import UserError
-from os2e.inference.predictor import is_detector
+from os2e.files.disk import link_tree
+from os2e.inference.bundle import BUNDLE, is_detector
 from os2e.tracking.runs import find_run, run_artifact
 from os2e.tracking.store import Store, connect
 
 MODEL = "model"
-BUNDLE = "bundle"
 _PACKAGE = Path(__file__).parents[1]
 _REQUIREMENTS = (
     "huggingface-hub", "imagecodecs", "mlflow", "numpy", "pandas", "pillow", "pillow-heif",
-    "pydantic", "pyvips", "pyvips-binary", "rawpy", "safetensors", "scipy", "tifffile", "timm",
-    "torch", "torchvision",
+    "pyarrow", "pydantic", "pyvips", "pyvips-binary", "rawpy", "safetensors", "scipy", "tifffile",
+    "timm", "torch", "torchvision",
 )  # fmt: skip
 _FOR_DETECTORS = ("av", "numba", "opencv-python-headless")
 _SIGNATURE = ModelSignature(
@@ -63,6 +62,7 @@ def save_model(bundle: Path, folder: Path) -> None:
 
 
 def check_model_name(name: str) -> None:
+    """Refuse a name that the registry would refuse only after training."""
     if not re.fullmatch(r"\w[\w .-]*", name):
         raise UserError(f'cannot register as "{name}"; use letters, digits, "_", "-" and "."')
 
@@ -79,6 +79,7 @@ def register(store: Store, run_id: str, name: str) -> str:
 
 
 def find_bundle(model: str) -> Path:
+    """The bundle of a run or a registered model, fetched and checked."""
     run_id = run_of(model)
     return run_artifact(connect(), run_id, f"{MODEL}/data/{BUNDLE}")
 

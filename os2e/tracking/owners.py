@@ -1,4 +1,4 @@
-"""Who is running a pipeline run: a KFP run, or a process here that holds a lock while it lives."""
+"""A pipeline run's owner: a KFP run, or a local process that holds a lock while it lives."""
 
 import hashlib
 import os
@@ -16,13 +16,14 @@ LOCAL = "process-"
 
 
 def this_owner(store: Store) -> str:
+    """The id that marks this process's runs: its KFP run's, or the name of its lock file."""
     if in_task_process():
         return os.environ.get(KFP_RUN_ID, "kfp")
     return Path(_held(_locks(store)).lock_file).name
 
 
 def dead_owners(store: Store) -> Iterator[str]:
-    """Each process that has ended since it was last looked for, however it ended."""
+    """Yield, once each, the ids of local owners that have exited or been killed."""
     for path in _locks(store).glob(f"{LOCAL}*"):
         try:
             with FileLock(path, timeout=0):

@@ -1,4 +1,4 @@
-"""Delete the user's runs, and the stage outputs, that nothing kept or registered is shown to need.
+"""Delete the user's runs, stage outputs and features that are shown to be of no more use.
 
 It may be killed at any point. Runs are first tagged, which hides them from os2e; then their files
 go; and only then are they marked deleted. The next `prune` finishes with whatever is tagged.
@@ -8,21 +8,32 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from mlflow.entities import ViewType
 
 from os2e.environment import user_name
-from os2e.errors import UserError
-from os2e.tracking import runs
+from os2e.errors import DamagedError, UserError
+from os2e.features.store import ARCHIVE, FeatureStore, shard_of, writer_of
+from os2e.tracking import runs, stages
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.client import paged, search_runs
 from os2e.tracking.experiments import all_experiments, first_name
 from os2e.tracking.models import runs_behind
 from os2e.tracking.owners import LOCAL
 from os2e.tracking.store import Store
-from os2e.tracking.tags import KEEP, OPENED_BY, OWNER, PIPELINE_RUNS, PRUNED, STAGE_RUNS, USER
+from os2e.tracking.tags import (
+    KEEP,
+    OPENED_BY,
+    OWNER,
+    PIPELINE_RUNS,
+    PRUNED,
+    STAGE,
+    STAGE_RUNS,
+    USER,
+)
 
 _log = logging.getLogger(__name__)
 _RETRY_WINDOW_MS = 3_600_000
@@ -32,6 +43,8 @@ StagesOf = Callable[[str], Iterable[str] | None]
 
 
 class Pruned(NamedTuple):
+    """What was deleted, or would be."""
+
     runs: list[str]
     stage_runs: list[str]
     freed_bytes: int
@@ -49,11 +62,18 @@ class _Survey(NamedTuple):
 
 
 def prune(
-    store: Store, stages_of: StagesOf, *, keep: int | None, dry_run: bool, all_users: bool = False
+    store: Store,
+    stages_of: StagesOf,
+    *,
+    keep: int | None,
+    dry_run: bool,
+    all_users: bool = False,
+    archives: bool = False,
 ) -> Pruned:
     """`keep` is how many of the newest finished runs to keep; None keeps all.
 
-    Other users' runs are neither touched nor counted, unless with `all_users`.
+    Other users' runs are neither touched nor counted, unless with `all_users`. Features that were
+    stored to label an archive stay, unless with `archives`.
     """
     owns = (lambda run: True) if all_users else partial(_is_own, store, user_name())
     runs.stop_orphans(store)
@@ -74,10 +94,15 @@ def prune(
 
     artifacts = {run.info.run_id: Artifacts(store, run.info.run_id) for run in unused}
     freed = _bytes_held_only_by(artifacts.values())
-    for run_id, files in () if dry_run else artifacts.items():
-        files.delete()
+    for run_id, own in () if dry_run else artifacts.items():
+        own.delete()
         shutil.rmtree(store.folder / "artifacts" / run_id, ignore_errors=True)
         store.client.delete_run(run_id)  # the row stays, with its settings and metrics
+    files = _unused_features(store, set(artifacts), all_users=all_users, archives=archives)
+    local = (features.folder / name for features, name in files)
+    freed += sum(path.stat().st_size for path in local if path.exists())
+    for features, name in () if dry_run else files:
+        features.delete(name)
     run_ids, stage_ids = (
         [run.info.run_id for run in unused if (OPENED_BY in run.data.tags) == are_stages]
         for are_stages in (False, True)
@@ -111,6 +136,41 @@ def _survey(
     return _Survey(own, own_stages, needed, sum(not (_is_gone(r) or owns(r)) for r in here))
 
 
+def _unused_features(
+    store: Store, doomed: set[str], *, all_users: bool, archives: bool
+) -> list[tuple[FeatureStore, str]]:
+    """The feature store's files that no stage run refers to, but for the `doomed` runs.
+
+    A run under way has yet to refer to what it has stored or found, so then there are none.
+    """
+    # Files are listed first, so that whoever wrote one is among the runs listed next.
+    stores = {
+        each.folder: each for each in (FeatureStore(store.folder / "features"), store.features)
+    }
+    files = [(features, name) for features in stores.values() for name in features.files()]
+    every = [each.experiment_id for each in all_experiments(store.client)]
+    sharing = every if store.is_own else [store.stages_experiment]
+    used: set[str] = set()
+    for run in search_runs(store.client, sharing, f"tags.`{STAGE}` = 'features'", ViewType.ALL):
+        if run.info.run_id in doomed or _is_gone(run):
+            continue
+        if run.info.status in ("SCHEDULED", "RUNNING"):
+            return []
+        with suppress(DamagedError):  # such a run is never reused
+            used |= stages.shards_used(store, run.info.run_id)
+
+    def may_go(features: FeatureStore, writer: str | None) -> bool:
+        if writer is None or writer == ARCHIVE:
+            return writer is not None and archives
+        return features is store.features and (
+            all_users or store.is_own or writer == stages.writer_name()
+        )
+
+    return [
+        (f, name) for f, name in files if may_go(f, writer_of(name)) and shard_of(name) not in used
+    ]
+
+
 def _runs_sharing(store: Store, stage_runs: list[Any]) -> list[Any]:
     """The pipeline runs of every experiment that may use these stages, under any name."""
     experiments = {each.experiment_id: first_name(each) for each in all_experiments(store.client)}
@@ -130,13 +190,13 @@ def _registered(store: Store) -> set[str]:
 
 
 def _stages_used(run: Any, stages_of: StagesOf) -> Iterable[str]:
-    stages = stages_of(run.info.run_id)
-    if stages is None and _is_listed(run) and run.info.status in ("RUNNING", "FINISHED"):
+    used = stages_of(run.info.run_id)
+    if used is None and _is_listed(run) and run.info.status in ("RUNNING", "FINISHED"):
         raise UserError(
             f"the run {run.info.run_id[:8]} is still being planned, or its plan is lost; try "
             "again shortly, or delete that run in MLflow"
         )
-    return stages or ()
+    return used or ()
 
 
 def _is_own(store: Store, user: str, run: Any) -> bool:

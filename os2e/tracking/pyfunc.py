@@ -11,11 +11,13 @@ from os2e.inference.predictor import Prediction
 
 
 class EventModel:
+    """An os2e bundle as an MLflow pyfunc model."""
+
     def __init__(self, bundle: Path) -> None:
         self._recogniser = os2e.load(bundle)
 
     def predict(self, photos: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        """A row for each photo's bytes in the column "photo". Paths and URLs are never opened."""
+        """Predict a row for each photo's bytes in the column "photo". No path or URL is opened."""
         predictions = self._recogniser.predict_bytes(photos["photo"], **(params or {}))
         return pd.DataFrame(map(_row, predictions), dtype=object)
 

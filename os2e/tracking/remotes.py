@@ -2,27 +2,26 @@
 
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import Any, Protocol
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from os2e.data import s3
+from os2e.features.store import Remote
+from os2e.files import s3
 from os2e.tracking.client import PatientClient
 
 
-class Remote(Protocol):
-    def stamps(self) -> dict[str, str]:
-        """Every file's name, with what can be told of its content without fetching it."""
-
-    def upload(self, file: Path, name: str) -> None: ...
-
-    def download(self, name: str, file: Path) -> None:
-        """The file appears whole or not at all."""
-
-    def delete(self, name: str) -> None: ...
+def located(uri: str, cache: Path, tracking_uri: str) -> tuple[Path, Remote | None]:
+    """An artifact URI's folder if it is on this disk; else `cache`, and the way to its files."""
+    parts = urlsplit(uri)
+    if parts.scheme in ("", "file"):
+        return Path(url2pathname(parts.path) if parts.scheme else parts.path), None
+    return cache, _InS3(uri) if parts.scheme == "s3" else _BehindMlflow(uri, tracking_uri)
 
 
-class InS3:
+class _InS3:
     def __init__(self, uri: str) -> None:
         self.uri = uri
 
@@ -39,7 +38,7 @@ class InS3:
         s3.delete(f"{self.uri}/{name}")
 
 
-class BehindMlflow:
+class _BehindMlflow:
     def __init__(self, uri: str, tracking_uri: str) -> None:
         self._files: Any = PatientClient(get_artifact_repository(uri, tracking_uri), tracking_uri)
 

@@ -18,6 +18,8 @@ _FORMAT_VERSION = "1"
 
 
 class RunSummary(NamedTuple):
+    """A pipeline run's id, name, status, parameters and metrics, as MLflow holds them."""
+
     run_id: str
     name: str
     status: str
@@ -26,12 +28,13 @@ class RunSummary(NamedTuple):
     metrics: dict[str, float]
 
     def __str__(self) -> str:
-        """Enough for a person to tell whether it is the run that they meant."""
+        """A short description, by which a person can recognise the run."""
         kind = "detector" if "pipeline" in self.params else "recogniser"
         return f'the {kind} of run {self.run_id[:8]}, "{self.name}" ({self.started:%Y-%m-%d %H:%M})'
 
 
 def open_run(store: Store, name: str, params: Mapping[str, str], tags: Mapping[str, str]) -> str:
+    """Create a pipeline run that this process owns, log its parameters, and return its id."""
     stop_orphans(store)
     tags = {**tags, FORMAT: _FORMAT_VERSION, OWNER: this_owner(store), USER: user_name()}
     run = store.client.create_run(store.runs_experiment, tags=tags, run_name=name)
@@ -53,7 +56,7 @@ def stop_run(store: Store, run_id: str, status: str) -> None:
 
 
 def stop_orphans(store: Store) -> None:
-    """Close the runs of processes here that were killed before they could."""
+    """Close the runs that killed local processes left open."""
     for owner in dead_owners(store):
         stop_owned(store, owner)
 
@@ -68,7 +71,7 @@ def stop_owned(store: Store, owner: str) -> list[str]:
 
 
 def all_runs(store: Store) -> Iterator[RunSummary]:
-    """Newest first."""
+    """Every pipeline run, newest first. Runs of killed processes are closed first."""
     stop_orphans(store)
     return map(_summary, store.search(store.runs_experiment, PIPELINE_RUNS))
 
@@ -91,22 +94,24 @@ def find_run(store: Store, run: str, *, finished: bool = True) -> RunSummary:
 
 
 def pipeline_run(store: Store, run_id: str) -> RunSummary | None:
-    """That run, or for a stage's run the one that opened it. None if it is deleted or pruned."""
+    """The pipeline run with this id, or a stage run's parent. None if deleted or pruned."""
     run_id = store.client.get_run(run_id).data.tags.get(OPENED_BY, run_id)
     found = store.search(store.runs_experiment, f"attributes.run_id = '{run_id}'")
     return next(map(_summary, found), None)
 
 
 def run_artifact(store: Store, run_id: str, name: str) -> Path:
-    """A file or folder of a finished run, checked against its seal."""
+    """The local path of a finished run's file or folder, after verifying its integrity."""
     try:
         return Artifacts(store, run_id).verified(name)
     except DamagedError as error:
-        raise UserError(f"{error.path} is damaged or gone; {_way_back(store, run_id)}") from error
+        raise UserError(
+            f"{error.path} is damaged or gone; {_recovery_advice(store, run_id)}"
+        ) from error
 
 
-def _way_back(store: Store, run_id: str) -> str:
-    """How to get a run's files again."""
+def _recovery_advice(store: Store, run_id: str) -> str:
+    """Advice on how to get a run's files again, for an error message."""
     run = pipeline_run(store, run_id)
     files = Artifacts(store, run.run_id if run else run_id)
     if run and all(files.fetch(name).exists() for name in (PLAN, SETTINGS)):

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -16,12 +16,15 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 
-from os2e.data import s3
 from os2e.errors import UserError
+from os2e.features.store import FeatureStore
+from os2e.files import s3
 from os2e.home import home
+from os2e.keys import digest
 from os2e.outages import despite_outages
 from os2e.tracking.client import PatientClient, check_reachable, search_runs, without_sign_in
 from os2e.tracking.experiments import open_experiments
+from os2e.tracking.remotes import located
 from os2e.tracking.tags import PRUNED
 
 _MAX_PARAM_CHARS = 5000
@@ -68,32 +71,47 @@ class Store:
                 self._follow_a_move()
 
     def log_params(self, run_id: str, params: Mapping[str, str]) -> None:
+        """Log parameters in one request, cutting long values."""
         batch = [Param(key, value[:_MAX_PARAM_CHARS]) for key, value in params.items()]
         self.client.log_batch(run_id, params=batch)
 
     def log_metrics(self, run_id: str, points: Iterable[tuple[str, int, float]]) -> None:
-        """`points` are (name, step, value)."""
+        """Log metrics in one request. `points` are (name, step, value)."""
         now = int(time.time() * 1000)
         batch = [Metric(name, value, now, step) for name, step, value in points]
         self.client.log_batch(run_id, metrics=batch)
 
     def set_status(self, run_id: str, status: str) -> None:
+        """Set a run's status, and its end time if that status is final."""
         if status in ("SCHEDULED", "RUNNING"):
             self.client.update_run(run_id, status)
         else:
             self.client.set_terminated(run_id, status)
 
+    @cached_property
+    def features(self) -> FeatureStore:
+        """The home's feature store, or on a server the one beside the stages' artifacts."""
+        if self.is_own:
+            return FeatureStore(self.folder / "features")
+        uri = f"{self.client.get_experiment(self.stages_experiment).artifact_location}/features"
+        return FeatureStore(
+            *located(uri, self.cache / f"features-{digest([self.uri, uri])[:16]}", self.uri)
+        )
+
     def check_artifact_store(self) -> None:
+        """Fail now if the artifacts lie in a bucket that cannot be reached."""
         location = self.client.get_experiment(self.stages_experiment).artifact_location
         if location.startswith(s3.S3):
             s3.etag(location)
 
     def artifact_uri(self, run_id: str) -> str:
+        """Where a run's files lie."""
         if run_id not in self._artifact_uris:
             self._artifact_uris[run_id] = self.client.get_run(run_id).info.artifact_uri
         return self._artifact_uris[run_id]
 
     def status(self, run_id: str) -> str:
+        """A run's status, such as FINISHED."""
         return str(self.client.get_run(run_id).info.status)
 
     def search(self, experiment: str, query: str) -> Iterator[Any]:
@@ -115,10 +133,12 @@ class Store:
 
 
 def experiment_name() -> str:
+    """The name of the pipeline runs' experiment."""
     return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "os2e"
 
 
 def has_store() -> bool:
+    """Whether there is a server, or a database in the home."""
     return bool(os.environ.get("MLFLOW_TRACKING_URI")) or (home() / "mlflow.db").exists()
 
 

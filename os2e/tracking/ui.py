@@ -12,7 +12,7 @@ from os2e.tracking.tags import OWNER
 
 
 def runs_page(store: Store, server: str, *, owner: str | None = None) -> str:
-    """With `owner`, only the runs of that KFP run are listed."""
+    """The URL of the runs' table in MLflow. With `owner`, it lists only that KFP run's."""
     shown = (
         {"searchFilter": f"tags.`{OWNER}` = '{owner}'"} if owner else {"viewStateShareKey": VIEW}
     )

@@ -14,12 +14,14 @@ State = dict[str, Any]
 
 
 class Checkpoint:
+    """One checkpoint file, due every OS2E_CHECKPOINT_SECONDS (60 by default)."""
+
     def __init__(self, path: Path) -> None:
         self._path, self._saved = path, time.monotonic()
         self._interval = positive_number("OS2E_CHECKPOINT_SECONDS", 60.0)
 
     def load(self) -> State | None:
-        """None if there is none, or it is damaged."""
+        """The saved state, or None if the file is missing or damaged."""
         try:
             with zipfile.ZipFile(self._path) as archive:  # torch does not check its checksums
                 if archive.testzip():
@@ -29,9 +31,11 @@ class Checkpoint:
             return None
 
     def is_due(self) -> bool:
+        """Whether the interval has passed since the last save."""
         return time.monotonic() - self._saved > self._interval
 
     def save(self, state: State) -> None:
+        """Replace the file with `state`, atomically."""
         partial = self._path.with_suffix(".partial")
         torch.save(state, partial)
         partial.replace(self._path)

@@ -1,7 +1,6 @@
 """Fine-tune once without each held-out fold, so that it can judge, and once more to ship."""
 
 import copy
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,12 +8,14 @@ import numpy as np
 import torch
 
 from os2e import progress
+from os2e.backbones.engine import Readout
+from os2e.backbones.heads import Head
+from os2e.backbones.tensors import save_modules
 from os2e.data.folds import deal_folds, judging
-from os2e.data.pack import Pack
-from os2e.inference.activations import cached_views
-from os2e.inference.calibration import log_of
-from os2e.inference.engine import Readout, joined
-from os2e.inference.members import (
+from os2e.transfer.calibration import log_of
+from os2e.transfer.checkpoints import Checkpoint
+from os2e.transfer.history import HISTORY, History
+from os2e.transfer.members import (
     FINAL,
     HELD_OUT,
     NAMED_PROBE,
@@ -24,14 +25,8 @@ from os2e.inference.members import (
     networks_in,
     plan_fits,
 )
-from os2e.inference.settings import View
-from os2e.networks.heads import Head
-from os2e.networks.tensors import save_modules
-from os2e.transfer.checkpoints import Checkpoint
-from os2e.transfer.crops import cached_crops, random_crops
-from os2e.transfer.history import HISTORY, History
 from os2e.transfer.ranks import rank_and_count
-from os2e.transfer.regimes import REGIMES, Supplies
+from os2e.transfer.regimes import REGIMES, TrainingContext
 from os2e.transfer.settings import Regime
 from os2e.transfer.training import Examples, finetune
 
@@ -40,35 +35,30 @@ _MAX_WATCHED = 256
 
 
 def write_fits(
-    supplies: Supplies,
+    context: TrainingContext,
     regime: Regime,
-    views: Sequence[View],
     folder: Path,
     *,
     weight: float,
     learning_rate: float,
     checkpoints: Path,
 ) -> None:
-    """Write each fit's network, and the history of the first. `views` are the response views."""
-    engine, settings, pack = supplies.engine, supplies.settings, Pack(supplies.folders["photos"])
-    labels, cached = pack.labels(), cached_views(supplies.folders["responses"], views)
-    if settings.crops == "cached":
-        crops = cached_crops(engine, list(cached.values()))
-    else:
-        crops = random_crops(engine, pack)
-    watched = np.random.default_rng(0).permutation(pack.rows("val"))[:_MAX_WATCHED]
+    """Write each fit's network, and the history of the first."""
+    engine, settings, (dataset, photos) = context.engine, context.settings, context.events
+    labels, crops = dataset.labels(), context.crops(photos, context.views)
+    watched = np.random.default_rng(0).permutation(dataset.rows("val"))[:_MAX_WATCHED]
 
     def validation_loss(network: Readout) -> float:
-        one_crop = [views[0]._replace(grid=1)]
+        one_crop = [context.views[0]._replace(grid=1)]
         with progress.watched_by(None):
-            scores = joined(engine.read_pack(pack, watched, one_crop, {"": network}, cached=cached))
+            scores = photos.read_views(engine, watched, one_crop, {"": network})
         return float(-log_of(scores[""][np.arange(len(watched)), 0, labels[watched]]).mean())
 
-    folds = judging(deal_folds(pack, supplies.seed), settings.folds)
-    fits = plan_fits(pack, folds, folder, refit=settings.refit)
+    folds = judging(deal_folds(dataset, context.seed), settings.folds)
+    fits = plan_fits(dataset, folds, folder, refit=settings.refit)
     for index, (fit, rows) in enumerate(fits.items()):
-        top, head = copy.deepcopy(engine.top), _first_head(supplies, fit, len(pack.events))
-        auxiliary = REGIMES[regime](supplies, weight)
+        top, head = copy.deepcopy(engine.top), _first_head(context, fit, len(dataset.events))
+        auxiliary = REGIMES[regime](context, weight)
         validate = partial(validation_loss, Readout(top, head.probabilities))
         with progress.part(index, len(fits)):
             curves = finetune(
@@ -78,7 +68,7 @@ def write_fits(
                 auxiliary,
                 settings,
                 learning_rate=learning_rate,
-                seed=supplies.seed,
+                seed=context.seed,
                 validate=validate if fit == HELD_OUT and len(watched) else None,
                 checkpoint=Checkpoint(checkpoints / f"{fit}.pt"),
             )
@@ -93,13 +83,13 @@ def write_fits(
             History(curves=curves, auxiliary_concepts=concepts).save(folder / HISTORY)
 
 
-def _first_head(supplies: Supplies, fit: str, events: int) -> Head:
-    if supplies.settings.head == "softened":
-        softened = networks_in(supplies.folders["probe"], SOFTENED)
-        return supplies.engine.load_network(softened[fit])[1]
-    if supplies.settings.head == "probe":
-        probes = networks_in(supplies.folders["probe"], fit)
-        return supplies.engine.load_network(probes.get(NAMED_PROBE, probes[PROBE]))[1]
-    shape = events, supplies.source.head.weight.shape[1]
-    weight = 0.01 * torch.randn(shape, generator=torch.Generator().manual_seed(supplies.seed))
-    return Head(weight, torch.zeros(events), unit=False).to(supplies.engine.device)
+def _first_head(context: TrainingContext, fit: str, events: int) -> Head:
+    if context.probe and context.settings.head == "softened":
+        softened = networks_in(context.probe, SOFTENED)
+        return context.engine.load_network(softened[fit])[1]
+    if context.probe:
+        probes = networks_in(context.probe, fit)
+        return context.engine.load_network(probes.get(NAMED_PROBE, probes[PROBE]))[1]
+    shape = events, context.engine.head.weight.shape[1]
+    weight = 0.01 * torch.randn(shape, generator=torch.Generator().manual_seed(context.seed))
+    return Head(weight, torch.zeros(events), unit=False).to(context.engine.device)

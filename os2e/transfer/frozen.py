@@ -7,18 +7,18 @@ from scipy.special import softmax
 from threadpoolctl import threadpool_limits
 
 from os2e.arrays import FloatArray
+from os2e.backbones.heads import Head
+from os2e.backbones.tensors import save_modules
+from os2e.data.dataset import Dataset
 from os2e.data.folds import deal_folds, judging
-from os2e.data.pack import Pack
-from os2e.inference.members import NAMED_PROBE, PROBE, SOFTENED, ZERO_SHOT, network_path, plan_fits
-from os2e.networks.heads import Head
-from os2e.networks.tensors import save_modules
+from os2e.transfer.members import NAMED_PROBE, PROBE, SOFTENED, ZERO_SHOT, network_path, plan_fits
 from os2e.transfer.probe import Linear, fit_probe, out_of_fold, tune_probe
 
 
 @threadpool_limits.wrap(limits=1, user_api="blas")  # numpy's and scipy's pools fight each other
 def write_frozen_heads(
     features: FloatArray,
-    pack: Pack,
+    dataset: Dataset,
     names: FloatArray | None,
     folder: Path,
     *,
@@ -31,10 +31,10 @@ def write_frozen_heads(
 
     With `softened`, also write the head that each fit's fine-tuning starts from.
     """
-    labels, events, seen = pack.labels(), len(pack.events), pack.rows("train", "val")
-    dealt = deal_folds(pack, seed)
+    labels, events, seen = dataset.labels(), len(dataset.events), dataset.rows("train", "val")
+    dealt = deal_folds(dataset, seed)
     plain, named = tune_probe(features[seen], labels[seen], dealt[seen], names)
-    for fit, rows in plan_fits(pack, judging(dealt, folds), folder, refit=refit).items():
+    for fit, rows in plan_fits(dataset, judging(dealt, folds), folder, refit=refit).items():
         heads = {PROBE: fit_probe(features[rows], labels[rows], events, plain, None)}
         if names is not None:
             heads[ZERO_SHOT] = Linear(names, np.zeros(events))

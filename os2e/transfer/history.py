@@ -1,4 +1,4 @@
-"""What fine-tuning leaves behind for the report."""
+"""The record of a fine-tuning run that the report shows."""
 
 from os2e.records import Record
 
@@ -8,6 +8,8 @@ Curves = dict[str, list[tuple[int, float]]]
 
 
 class History(Record):
+    """One member's loss curves, and the size of its auxiliary task."""
+
     curves: Curves
     auxiliary_concepts: int
     """How many concepts the second head was trained on."""

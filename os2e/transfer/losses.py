@@ -14,7 +14,7 @@ _CURVE_POINTS, _VALIDATIONS = 40, 4
 
 
 class LossLog:
-    """Averages losses over stretches of steps, so that the device is seldom waited for."""
+    """Records loss curves, averaged over several steps so that the GPU is seldom synchronised."""
 
     def __init__(self, steps: int, validate: Callable[[], float] | None) -> None:
         self._steps, self._validate = steps, validate
@@ -23,10 +23,12 @@ class LossLog:
         self.curves: Curves = {"val": [(0, validate())]} if validate else {}
 
     def add(self, losses: dict[str, Tensor]) -> None:
+        """Record the named losses of one forward pass."""
         for name, loss in losses.items():
             self._recent.setdefault(name, []).append(loss.detach())
 
     def end_step(self) -> None:
+        """Count a step, and add curve points when due. Raises UserError if a loss is not finite."""
         self.steps_done += 1
         if self._is_due(_CURVE_POINTS):
             for name, losses in self._recent.items():
@@ -39,9 +41,11 @@ class LossLog:
             self.curves["val"].append((self.steps_done, self._validate()))
 
     def state_dict(self) -> dict[str, Any]:
+        """The state to put in a checkpoint."""
         return {"step": self.steps_done, "recent": self._recent, "curves": self.curves}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Resume from the result of `state_dict`."""
         self.steps_done, self._recent, self.curves = state["step"], state["recent"], state["curves"]
 
     def _is_due(self, times: int) -> bool:
@@ -49,4 +53,5 @@ class LossLog:
 
 
 def diverged(step: int) -> UserError:
+    """The error to raise when the loss or the weights stop being finite."""
     return UserError(f"training diverged by step {step}; lower the stream's learning_rate")

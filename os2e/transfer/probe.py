@@ -1,4 +1,4 @@
-"""Logistic regression on frozen features, optionally leaning on what the events' names say."""
+"""Linear probes: logistic regression on frozen features, with an optional zero-shot prior."""
 
 from typing import NamedTuple
 
@@ -9,38 +9,45 @@ from scipy.special import log_softmax
 from os2e import progress
 from os2e.arrays import FloatArray, IntArray
 from os2e.data.folds import NEVER, even_sample
-from os2e.inference.calibration import balanced_weights, fit_temperature, log_priors
+from os2e.transfer.calibration import balanced_weights, fit_temperature, log_priors
 
-_FREEDOMS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
-_TRUSTS = (0.25, 0.5, 1.0)
+_CS = (1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
+_PRIOR_WEIGHTS = (0.25, 0.5, 1.0)
 _MAX_TUNING_PHOTOS = 4000
-_PROOF = 2.0
-"""The nats that the names must save over all photos, which chance seldom gives them."""
+_MIN_NATS_SAVED = 2.0
+"""The total log-loss that the zero-shot prior must save to be used; chance seldom saves this."""
 
 
 class Linear(NamedTuple):
+    """The weights and biases of a linear classifier."""
+
     weight: FloatArray
     """(events, features)"""
     bias: FloatArray
 
 
 class Tuning(NamedTuple):
-    freedom: float
+    """A probe's hyperparameters."""
+
+    C: float
     """scikit-learn's C, on features centred and scaled to unit mean length."""
-    trust: float
-    """How much of the names' classifier the weights are pulled towards, instead of zero."""
+    prior_weight: float
+    """The weights are regularised towards this multiple of the zero-shot classifier."""
     temperature: float = 1.0
     learnt_share: float = 1.0
-    """How much is kept of what the photos add to the names' classifier."""
+    """The fraction that is kept of the learnt change from the prior."""
 
 
 def fit_probe(
     features: FloatArray, labels: IntArray, events: int, tuning: Tuning, names: FloatArray | None
 ) -> Linear:
-    """For equally common events. `features` is (photos, features); `names` zero-shot weights."""
+    """Fit a class-balanced logistic regression to `features` (photos, features).
+
+    `names` holds the zero-shot weights (events, features) of the events' names, if there are any.
+    """
     centre = np.average(features, axis=0, weights=balanced_weights(labels)).astype(np.float32)
     scale = max(float(np.sqrt(np.square(features - centre).sum(axis=1).mean())), 1e-6)
-    prior = tuning.trust * names if names is not None else np.zeros((events, len(centre)))
+    prior = tuning.prior_weight * names if names is not None else np.zeros((events, len(centre)))
     offset = ((features - centre) @ prior.T + log_priors(labels, events)).astype(np.float32)
     x = np.c_[(features - centre) / scale, np.ones(len(features))].astype(np.float32)
     own = np.arange(len(labels)), labels
@@ -49,8 +56,8 @@ def fit_probe(
         logs = log_softmax(x @ flat.reshape(events, -1).T.astype(np.float32) + offset, axis=1)
         errors = np.exp(logs)
         errors[own] -= 1
-        value = -logs[own].sum(dtype=np.float64) + flat @ flat / 2 / tuning.freedom
-        return float(value), (errors.T @ x).ravel() + flat / tuning.freedom
+        value = -logs[own].sum(dtype=np.float64) + flat @ flat / 2 / tuning.C
+        return float(value), (errors.T @ x).ravel() + flat / tuning.C
 
     start = np.zeros(events * x.shape[1])
     options = {"maxiter": 200, "ftol": 1e-6}
@@ -64,27 +71,27 @@ def fit_probe(
 def tune_probe(
     features: FloatArray, labels: IntArray, folds: IntArray, names: FloatArray | None
 ) -> tuple[Tuning, Tuning]:
-    """The best tuning without the names, and the best of all, by log-loss across the `folds`.
+    """Cross-validate by log-loss: the best tuning without the zero-shot prior, and overall.
 
-    Names that mean nothing lose to a trust of zero, and so cost nothing.
+    Meaningless event names lose to a prior weight of zero, and so cost nothing.
     """
     events, sample = labels.max() + 1, even_sample(labels, _MAX_TUNING_PHOTOS)
     features, labels, folds = features[sample], labels[sample], folds[sample]
     if not (held := folds != NEVER).any():
-        return Tuning(_FREEDOMS[2], 0), Tuning(_FREEDOMS[2], 0)
+        return Tuning(_CS[2], 0), Tuning(_CS[2], 0)
     losses = {}
-    for trust in progress.tracked((0.0,) if names is None else (0.0, *_TRUSTS)):
+    for prior_weight in progress.tracked((0.0,) if names is None else (0.0, *_PRIOR_WEIGHTS)):
         least = np.inf
-        for tuning in (Tuning(freedom, trust) for freedom in _FREEDOMS):
+        for tuning in (Tuning(C, prior_weight) for C in _CS):
             logits = out_of_fold(features, labels, folds, events, tuning, names)
             temperature, loss = fit_temperature(logits[held], labels[held])
-            if loss > least:  # it has one valley
+            if loss > least:  # the loss is unimodal in C
                 break
             least = loss
-            proof = _PROOF if trust else 0
-            losses[tuning._replace(temperature=temperature)] = loss * held.sum() + proof
+            penalty = _MIN_NATS_SAVED if prior_weight else 0
+            losses[tuning._replace(temperature=temperature)] = loss * held.sum() + penalty
     ranked = sorted(losses, key=losses.__getitem__)
-    return next(tuning for tuning in ranked if not tuning.trust), ranked[0]
+    return next(tuning for tuning in ranked if not tuning.prior_weight), ranked[0]
 
 
 def out_of_fold(

@@ -1,12 +1,12 @@
-"""The sentences that stand for an event in a text tower."""
+"""Text prompts for zero-shot classification of events."""
 
 import re
 from collections.abc import Mapping, Sequence
 
 from os2e.arrays import FloatArray
-from os2e.networks.card import plain_words
-from os2e.networks.files import source_files
-from os2e.networks.settings import SourceSettings
+from os2e.backbones.card import plain_words
+from os2e.backbones.files import source_files
+from os2e.backbones.settings import SourceSettings
 
 _TEMPLATES = (
     "{}",
@@ -22,7 +22,7 @@ _TEMPLATES = (
 
 
 def event_prompts(event: str, description: str | None = None) -> list[str]:
-    """The user's description as it is, or sentences about the name without a leading number."""
+    """An event's prompts: its description, or templates with its name less any leading number."""
     if description:
         return [description]
     name = plain_words(re.sub(r"^\d+[\W_]+", "", event))
@@ -32,8 +32,8 @@ def event_prompts(event: str, description: str | None = None) -> list[str]:
 def zero_shot_weights(
     source: SourceSettings, events: Sequence[str], descriptions: Mapping[str, str]
 ) -> FloatArray:
-    """A classifier of unit features made from words alone: (events, features)."""
-    from os2e.networks.text import TextTower
+    """A zero-shot classifier of L2-normalised features, from the prompts: (events, features)."""
+    from os2e.backbones.text import TextTower
 
     prompts = [event_prompts(event, descriptions.get(event)) for event in events]
     return TextTower(source_files(source)).classifier(prompts).numpy()

@@ -18,6 +18,7 @@ from os2e.errors import UserError
 
 
 def rank_and_count() -> tuple[int, int]:
+    """This process's rank and the world size, or (0, 1) outside a process group."""
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 

@@ -1,8 +1,8 @@
 """The auxiliary losses that set the regimes of section 4 apart. Initialization has none."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,17 +10,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from os2e.arrays import FloatArray, IntArray
-from os2e.concepts.study import Study
-from os2e.data.pack import Pack
+from os2e.backbones.card import SourceCard, plain_words
+from os2e.backbones.devices import mixed_precision
+from os2e.backbones.engine import Engine
+from os2e.backbones.heads import Head
+from os2e.backbones.trunk import Top
+from os2e.backbones.views import CENTRE_CROP, View
+from os2e.concepts.responses import Responses
+from os2e.data.dataset import Dataset
 from os2e.errors import UserError
-from os2e.inference.engine import Engine
-from os2e.networks.card import SourceCard, plain_words
-from os2e.networks.devices import mixed_precision
-from os2e.networks.heads import Head
-from os2e.networks.sources import Source
-from os2e.networks.trunk import Top
-from os2e.transfer.crops import Crops, centre_crops, random_crops
-from os2e.transfer.schedules import step_count
+from os2e.features.stored_photos import StoredPhotos
+from os2e.transfer.crops import Crops, cached_crops, random_crops
+from os2e.transfer.members import Networks
 from os2e.transfer.settings import Regime, TrainingSettings
 
 
@@ -40,6 +41,7 @@ class Knowledge(AuxiliaryLoss):
         self._codes = codes
 
     def forward(self, top: Top, features: Tensor, rows: IntArray, seeds: IntArray) -> Tensor:
+        """The cross-entropy against the batch's soft codes."""
         codes = torch.from_numpy(self._codes[rows]).to(features)
         return F.cross_entropy(self.head(features), codes)
 
@@ -53,6 +55,7 @@ class Data(AuxiliaryLoss):
         self._usable = np.flatnonzero(labels >= 0)
 
     def forward(self, top: Top, features: Tensor, rows: IntArray, seeds: IntArray) -> Tensor:
+        """The cross-entropy on one auxiliary photo for each of the batch's seeds."""
         own = np.array([np.random.default_rng([seed, 1]).integers(2**62, size=2) for seed in seeds])
         drawn = self._usable[own[:, 0] % len(self._usable)]
         with mixed_precision(features.device):
@@ -61,41 +64,53 @@ class Data(AuxiliaryLoss):
         return F.cross_entropy(self.head(auxiliary.float()), labels)
 
 
+class LabelledPhotos(NamedTuple):
+    """A dataset, and its photos as one stream stored them."""
+
+    dataset: Dataset
+    photos: StoredPhotos
+
+
 @dataclass(frozen=True)
-class Supplies:
-    """What fine-tuning draws on."""
+class TrainingContext:
+    """What fine-tuning draws on. A regime is given the optional parts that it needs."""
 
     engine: Engine
-    source: Source
-    folders: Mapping[str, Path]
-    """Earlier stages' outputs: "photos", "responses", "probe", "select", "codes", "auxiliary"."""
-    scratch: Path
+    events: LabelledPhotos
+    auxiliary: LabelledPhotos | None
+    probe: Networks | None
+    selected: IntArray | None
+    codes: Responses | None
+    views: Sequence[View]
+    """The response views."""
     settings: TrainingSettings
     seed: int
 
-
-def _knowledge(supplies: Supplies, alpha: float) -> AuxiliaryLoss:
-    selected = Study.load(supplies.folders["select"]).selected
-    codes = np.load(supplies.folders["codes"] / "codes.npy")
-    return Knowledge(supplies.source.head.restricted(selected.tolist()), alpha, codes)
-
-
-def _data(supplies: Supplies, beta: float) -> AuxiliaryLoss:
-    engine, settings, pack = supplies.engine, supplies.settings, Pack(supplies.folders["auxiliary"])
-    selected = Study.load(supplies.folders["select"]).selected
-    concepts, labels = auxiliary_classes(supplies.source.card, selected, pack.catalogue.events)
-    crops = random_crops(engine, pack)
-    if settings.crops == "cached":
-        # An auxiliary set can be huge, so no more of it is encoded than training can draw.
-        draws = settings.batch_size * step_count(len(Pack(supplies.folders["photos"])), settings)
-        usable = np.random.default_rng(supplies.seed).permutation(np.flatnonzero(labels >= 0))
-        labels[usable[draws:]] = -1
-        crops = centre_crops(engine, pack, np.sort(usable[:draws]), supplies.scratch / "crops.bin")
-    return Data(supplies.source.head.restricted(concepts), beta, crops, labels)
+    def crops(self, photos: StoredPhotos, views: Sequence[View]) -> Crops:
+        """The stored activations of these views, or random crops, as the settings say."""
+        if self.settings.crops == "cached":
+            return cached_crops(self.engine, photos, views)
+        return random_crops(self.engine, photos)
 
 
-REGIMES: dict[Regime, Callable[[Supplies, float], AuxiliaryLoss | None]] = {
-    "initialization": lambda supplies, weight: None,
+def _knowledge(context: TrainingContext, alpha: float) -> AuxiliaryLoss:
+    assert context.codes and context.selected is not None
+    codes = context.codes.of(context.events.dataset.digests())
+    return Knowledge(context.engine.head.restricted(context.selected.tolist()), alpha, codes)
+
+
+def _data(context: TrainingContext, beta: float) -> AuxiliaryLoss:
+    assert context.auxiliary and context.selected is not None
+    (dataset, photos), engine = context.auxiliary, context.engine
+    classes = [item.event for item in dataset.items]
+    concepts, labels = auxiliary_classes(engine.card, context.selected, classes)
+    return Data(
+        engine.head.restricted(concepts), beta, context.crops(photos, [CENTRE_CROP]), labels
+    )
+
+
+REGIMES: dict[Regime, Callable[[TrainingContext, float], AuxiliaryLoss | None]] = {
+    "initialization": lambda context, weight: None,
     "knowledge": _knowledge,
     "data": _data,
 }

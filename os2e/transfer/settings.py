@@ -12,6 +12,8 @@ REGIME_NAMES: tuple[Regime, ...] = get_args(Regime)
 
 
 class TrainingSettings(Record):
+    """The `training.*` settings: the optimiser, schedule and folds of fine-tuning."""
+
     head: Literal["probe", "softened", "fresh"] = "probe"
     """The event head starts from the probe, from half of what that learnt, or at random."""
     crops: Literal["cached", "random"] = "cached"

@@ -19,10 +19,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from os2e import progress
 from os2e.arrays import IntArray
-from os2e.inference.calibration import log_priors
-from os2e.networks.devices import crops_per_pass, low_precision, mixed_precision
-from os2e.networks.heads import Head
-from os2e.networks.trunk import Top
+from os2e.backbones.devices import crops_per_pass, low_precision, mixed_precision
+from os2e.backbones.heads import Head
+from os2e.backbones.trunk import Top
+from os2e.transfer.calibration import log_priors
 from os2e.transfer.checkpoints import Checkpoint
 from os2e.transfer.crops import Crops
 from os2e.transfer.history import Curves
@@ -35,6 +35,8 @@ from os2e.transfer.settings import TrainingSettings
 
 @dataclass(frozen=True)
 class Examples:
+    """A training set: the source of its crops, the photos' rows in it, and their labels."""
+
     crops: Crops
     rows: IntArray
     labels: IntArray
@@ -42,7 +44,7 @@ class Examples:
 
 
 class _Objective(nn.Module):
-    """Eq. 6, plus any auxiliary loss, on the examples at some places."""
+    """The loss of eq. 6, plus any auxiliary loss, on a batch of the examples."""
 
     def __init__(
         self,
@@ -138,7 +140,7 @@ def _optimizer(
 
 
 def _batches(count: int, size: int, seed: int) -> Iterator[tuple[IntArray, IntArray]]:
-    """Full batches of places, from one shuffled epoch after another, and a seed for each place."""
+    """Endless full batches of indices, reshuffled every epoch, with a seed for each index."""
     rng, waiting = np.random.default_rng(seed), np.empty(0, dtype=np.int64)
     while True:
         while len(waiting) < size:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from os2e.data.cells import text_of
 from os2e.errors import UserError, suggest
+from os2e.migrations import upgraded_settings
 from os2e.settings.layers import S, Schema, Tree, assigned, parse, resolve
 from os2e.settings.schema import Settings
 
@@ -12,12 +13,14 @@ DEFAULT = "quick"
 
 
 def all_presets(schema: Schema = Settings) -> dict[str, Tree]:
+    """One pipeline's presets, by name."""
     folder = Path(__file__).parent / ("" if schema is Settings else "detect")
     files = sorted(folder.glob("*.yaml"))
     return {file.stem: parse(file.read_text(encoding="utf-8"), file.name) for file in files}
 
 
 def preset_named(preset: str, schema: Schema) -> Tree:
+    """One of them, or an error that suggests another."""
     presets = all_presets(schema)
     if preset not in presets:
         raise UserError(f'there is no preset "{preset}"; {suggest(preset, presets)}')
@@ -38,5 +41,6 @@ def laid_over(
     assignments: Sequence[str],
     last: Tree | None = None,
 ) -> S:
-    from_file = parse(text_of(str(config)), str(config)) if config else {}
+    """`base` under a settings file, under `key=value` assignments, under `last`."""
+    from_file = upgraded_settings(parse(text_of(str(config)), str(config))) if config else {}
     return resolve(schema, base, from_file, assigned(assignments), last or {})

@@ -12,10 +12,10 @@ import pytest
 import torch
 
 import os2e
+from os2e.backbones.engine import Engine
 from os2e.components import responses
 from os2e.data.pack import Pack
 from os2e.errors import UserError
-from os2e.inference.engine import Engine
 from os2e.tracking.models import find_bundle
 from os2e.tracking.store import connect
 from os2e.transfer.checkpoints import Checkpoint

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import os2e
-from os2e.components.jobs import load_plan, stage_runs_of
 from os2e.environment import user_name
+from os2e.planning.jobs import load_plan, stage_runs_of
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.models import find_bundle
 from os2e.tracking.pruning import prune

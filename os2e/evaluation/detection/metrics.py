@@ -9,16 +9,18 @@ from os2e.arrays import BoolArray, FloatArray
 from os2e.evaluation.metrics import average_precision
 
 FALSE_ALARM_COST = 12.4875
-"""Against a miss: (1 - 0.001) / (80 × 0.001), by MED's costs and its prior of a target."""
+"""A false alarm's cost relative to a miss: (1 - 0.001) / (80 × 0.001), from NIST MED's costs."""
 _OPERATING_RATIO = 12.5
 
 
 class Measures(NamedTuple):
+    """One event's average precision, detection costs (NDC) and miss rate."""
+
     ap: float
     ndc: float
     min_ndc: float
     pmiss: float
-    """Where the DET curve crosses Pmiss : Pfa = 12.5 : 1."""
+    """The miss rate where the DET curve crosses Pmiss : Pfa = 12.5 : 1."""
 
 
 def det_curve(scores: FloatArray, positive: BoolArray) -> tuple[FloatArray, FloatArray]:
@@ -30,12 +32,12 @@ def det_curve(scores: FloatArray, positive: BoolArray) -> tuple[FloatArray, Floa
 
 
 def ndc(pfa: FloatArray, pmiss: FloatArray) -> FloatArray:
-    """The normalised detection cost."""
+    """The normalised detection cost (NDC) of false-alarm and miss rates. 0 is perfect."""
     return pmiss + FALSE_ALARM_COST * pfa
 
 
 def measures(scores: FloatArray, positive: BoolArray, threshold: float) -> Measures:
-    """`scores` and `positive` are (items,), with both kinds of item among them."""
+    """Evaluate one event's `scores` (items,). `positive` (items,) must hold both classes."""
     pfa, pmiss = det_curve(scores, positive)
     detected = scores > threshold
     return Measures(

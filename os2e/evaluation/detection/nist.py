@@ -9,18 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
-from os2e.data.collection import POSITIVE, UNSURE
+from os2e.data.dataset import POSITIVE, UNSURE
 from os2e.data.headers import named_rows, squeezed
 from os2e.errors import UserError
 from os2e.evaluation.detection.metrics import Measures, measures
 from os2e.evaluation.detection.rankings import Rankings
-from os2e.spreadsheets import save_csv
+from os2e.files.spreadsheets import save_csv
 
 _TARGETS = {"y": True, "yes": True, "n": False, "no": False}
 
 
 def write_files(folder: Path, rankings: Rankings, paths: Sequence[str], hours: float) -> None:
-    """A trial is an item and an event. With labels, only the judged trials are in the index."""
+    """Write NIST's detection, index and threshold files, and the reference if there are labels.
+
+    A trial is an item and an event. With labels, only the judged trials are in the index.
+    """
     events, roles = rankings.events.tolist(), rankings.roles
 
     def trials(*, every: bool = False) -> Iterator[tuple[str, int, int]]:
@@ -40,7 +43,7 @@ def write_files(folder: Path, rankings: Rankings, paths: Sequence[str], hours: f
 
 
 def score(*, ref: str, index: str, detections: str, thresholds: str) -> dict[str, Measures]:
-    """For each event that has a threshold, and both targets and non-targets in the index."""
+    """Evaluate NIST's four files, for each event with a threshold, targets and non-targets."""
     limits = _column(thresholds, "EventID", "DetectionThreshold")
     scores, targets = _column(detections, "TrialID", "Score"), _column(ref, "TrialID", "Targ")
     by_event = defaultdict(list)
@@ -66,7 +69,7 @@ def score(*, ref: str, index: str, detections: str, thresholds: str) -> dict[str
 
 
 def _column(location: str, key: str, value: str) -> dict[str, tuple[str, str]]:
-    """By `key`, where each row is, and its `value`."""
+    """Read a CSV file into {the `key` cell: (the row's location, the `value` cell)}."""
     columns = {name: (squeezed(name), squeezed(name).removesuffix("id")) for name in (key, value)}
     found: dict[str, tuple[str, str]] = {}
     for where, row in named_rows(location, columns, (key, value)):

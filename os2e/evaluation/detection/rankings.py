@@ -1,4 +1,4 @@
-"""A detector's scores of some items, with the truth about them as far as it is known."""
+"""Detectors' scores of some items, with the items' labels where they are known."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from os2e.arrays import BoolArray, FloatArray, IntArray
-from os2e.data.collection import POSITIVE, UNSURE
+from os2e.data.dataset import POSITIVE, UNSURE
 from os2e.evaluation import intervals
 from os2e.evaluation.comparison import Change, Difference, Key, StoredScores, rows_by_key
 from os2e.evaluation.detection.metrics import Measures, measures
@@ -14,8 +14,10 @@ from os2e.evaluation.detection.metrics import Measures, measures
 
 @dataclass(frozen=True)
 class Rankings(StoredScores):
+    """Each event's scores, labels and decision threshold, on one set of items."""
+
     items: NDArray[np.str_]
-    """Each one's content digest, or its id: (items,)."""
+    """Each item's content digest, or its id: (items,)."""
     events: NDArray[np.str_]
     scores: FloatArray
     """(items, events)"""
@@ -25,23 +27,26 @@ class Rankings(StoredScores):
 
     @property
     def judged_events(self) -> list[int]:
-        """Those with both a positive and a negative among the items."""
+        """The events that can be evaluated: those with both a positive and a negative item."""
         positive = self.roles == POSITIVE
         both = positive.any(axis=0) & (~positive & (self.roles != UNSURE)).any(axis=0)
         return np.flatnonzero(both).tolist()
 
     def trials(self, event: int) -> tuple[FloatArray, BoolArray]:
-        """The judged items' scores, and which of them are positive."""
+        """One event's scores of the items that are labelled for it, and which are positive."""
         judged = self.roles[:, event] != UNSURE
         return self.scores[judged, event], self.roles[judged, event] == POSITIVE
 
     def measures(self) -> dict[int, Measures]:
+        """The metrics of each of `judged_events`, by its index."""
         return {e: measures(*self.trials(e), self.thresholds[e]) for e in self.judged_events}
 
     def mean(self) -> Measures:
+        """The metrics averaged over `judged_events`."""
         return Measures(*np.mean(list(self.measures().values()), axis=0).tolist())
 
     def map_estimates(self) -> list[intervals.Estimate]:
+        """The estimates of the mAP from which its confidence interval is computed."""
         events = self.judged_events
         positive, judged = (self.roles == POSITIVE)[:, events], (self.roles != UNSURE)[:, events]
         scores = [self.scores[:, event] for event in events]
@@ -54,13 +59,13 @@ class Rankings(StoredScores):
         return replace(self, scores=scores, roles=roles, thresholds=limits)
 
     def _rows(self, events: list[str]) -> dict[Key, int]:
-        """Each item's row, by its identity and its truth."""
+        """Each item's row, keyed by its identity and its labels for these events."""
         truth = self.roles[:, [self.events.tolist().index(event) for event in events]]
         return rows_by_key(zip(self.items.tolist(), map(bytes, truth), strict=True))
 
 
 def difference(first: Rankings, second: Rankings) -> Difference:
-    """The second run's mAP less the first's, on the items and events that they share."""
+    """The second run's mAP minus the first's, on the items and events that they share."""
     events = np.intersect1d(first.events, second.events).tolist()
     ours, theirs = first._rows(events), second._rows(events)
     shared = [key for key in ours if key in theirs]

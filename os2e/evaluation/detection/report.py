@@ -1,21 +1,20 @@
 """Gather what a detector's report shows, and fill in its template."""
 
-import base64
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from os2e.arrays import FloatArray
-from os2e.data.collection import RELATED, ROLE_NAMES
-from os2e.detection.features import Featured
-from os2e.detection.lessons import OURS
+from os2e.data.dataset import RELATED, ROLE_NAMES
 from os2e.evaluation.detection.evidence import Evidence
 from os2e.evaluation.detection.metrics import det_curve
 from os2e.evaluation.detection.results import Results
 from os2e.evaluation.report import charts
 from os2e.evaluation.report.templates import render
+from os2e.features.filling import StoredItems
 from os2e.relevance.baselines import FUSIONS, LEARNERS, METHODS
+from os2e.relevance.fits import OURS
 
 _SHOWN = 12
 _LABELS = {role: f", a {name}" for role, name in ROLE_NAMES.items() if name} | {
@@ -25,6 +24,8 @@ _PFA_TICKS, _PMISS_TICKS = (0.001, 0.01, 0.05, 0.2, 0.5, 0.8), (0.01, 0.05, 0.2,
 
 
 class Shown(NamedTuple):
+    """One item of a gallery."""
+
     path: str
     caption: str
     jpeg: str | None
@@ -32,6 +33,7 @@ class Shown(NamedTuple):
 
 
 def render_report(results: Results, evidence: Evidence) -> str:
+    """A detector's report, as one page of HTML."""
     return render(
         "detection.html",
         summary=results.summary,
@@ -39,13 +41,13 @@ def render_report(results: Results, evidence: Evidence) -> str:
         methods=results.methods,
         ours=OURS,
         baselines=METHODS if results.levels else list(LEARNERS),
-        features=evidence.train.names,
-        fusions=FUSIONS if len(evidence.train.names) > 1 else (),
+        features=evidence.features,
+        fusions=FUSIONS if len(evidence.features) > 1 else (),
         curves={evidence.events[e]: _det_chart(evidence, e) for e in evidence.judged.judged_events},
         best={event: _best(evidence, place) for place, event in enumerate(evidence.events)},
         related={event: _related(results, evidence, event) for event in evidence.events},
         rounds=dict(
-            zip(evidence.events, (len(e.objectives) for e in evidence.lessons), strict=True)
+            zip(evidence.events, (len(e.objectives) for e in evidence.fit_results), strict=True)
         ),
     )
 
@@ -78,9 +80,9 @@ def _det_chart(evidence: Evidence, event: int) -> charts.LineChart:
 
 def _best(evidence: Evidence, event: int) -> list[Shown]:
     scores, roles = evidence.ranked.scores[:, event], evidence.ranked.roles[:, event]
-    featured = evidence.test or evidence.train
+    part = evidence.test or evidence.train
     return [
-        _shown(featured, row, f"{scores[row]:.1%}" + _LABELS.get(roles[row], ""))
+        _shown(part, row, f"{scores[row]:.1%}" + _LABELS.get(roles[row], ""))
         for row in np.argsort(-scores, kind="stable")[:_SHOWN].tolist()
     ]
 
@@ -90,7 +92,5 @@ def _related(results: Results, evidence: Evidence, event: str) -> list[Shown]:
     return [_shown(evidence.train, each.row, f"level {each.level}") for each in own[:_SHOWN]]
 
 
-def _shown(featured: Featured, row: int, caption: str) -> Shown:
-    jpeg = featured.thumbnail(row)
-    encoded = base64.b64encode(jpeg).decode() if jpeg else None
-    return Shown(featured.collection.items[row].path, caption, encoded)
+def _shown(part: StoredItems, row: int, caption: str) -> Shown:
+    return Shown(part.dataset.items[row].path, caption, part.thumbnail(row))

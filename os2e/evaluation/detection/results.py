@@ -7,19 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from os2e.data.collection import POSITIVE, RELATED, ROLE_NAMES, UNSURE, file_names
-from os2e.detection.lessons import Method
+from os2e.data.dataset import POSITIVE, RELATED, ROLE_NAMES, UNSURE
+from os2e.data.labels import file_names
 from os2e.evaluation.comparison import TEST_SCORES
 from os2e.evaluation.detection import nist
 from os2e.evaluation.detection.evidence import Evidence
 from os2e.evaluation.detection.metrics import Measures
 from os2e.evaluation.intervals import interval
 from os2e.evaluation.summary import DetectedEvent, DetectionSummary
+from os2e.files.spreadsheets import save_csv
 from os2e.relevance.baselines import MAX_ITEMS
-from os2e.spreadsheets import save_csv
+from os2e.relevance.fits import Method
 
 
 class Level(NamedTuple):
+    """The relevance level that a related exemplar was given."""
+
     event: str
     path: str
     level: int
@@ -27,6 +30,8 @@ class Level(NamedTuple):
 
 
 class Results(NamedTuple):
+    """All the figures of a detection run."""
+
     summary: DetectionSummary
     methods: dict[Method, Measures]
     levels: list[Level]
@@ -35,12 +40,13 @@ class Results(NamedTuple):
 
 
 def evaluate(evidence: Evidence) -> Results:
+    """Measure the detector, each of its features, and the baselines."""
     start, ranked = time.perf_counter(), evidence.ranked
     hours, judged = (time.perf_counter() - start) / 3600, evidence.judged
     methods = {method: rankings.mean() for method, rankings in evidence.by_method().items()}
     ap, *costs = judged.mean()
     parts = {"train": evidence.train} | ({"test": evidence.test} if evidence.test else {})
-    rejected = [each for part in parts.values() for each in part.collection.rejected]
+    rejected = [each for part in parts.values() for each in part.dataset.rejected]
     leaked = np.isin(ranked.items, evidence.held_out.items).sum() if evidence.test else 0
     summary = DetectionSummary(
         metrics={
@@ -57,7 +63,7 @@ def evaluate(evidence: Evidence) -> Results:
             "/".join(method): {"map": mean.ap, "pmiss": mean.pmiss, "min_ndc": mean.min_ndc}
             for method, mean in methods.items()
         },
-        items={name: len(part) for name, part in parts.items()},
+        items={name: len(part.dataset) for name, part in parts.items()},
         rejected=rejected,
         notes=list(_notes(evidence, int(leaked))),
     )
@@ -65,10 +71,11 @@ def evaluate(evidence: Evidence) -> Results:
 
 
 def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
+    """Write the summary, the rankings, NIST's files and the CSV tables into a folder."""
     results.summary.save(folder / "summary.json")
     evidence.judged.save(folder / TEST_SCORES)
     ranked = evidence.ranked
-    paths = [item.path for item in (evidence.test or evidence.train).collection.items]
+    paths = [item.path for item in (evidence.test or evidence.train).dataset.items]
     nist.write_files(folder / "nist", ranked, paths, results.hours)
     for event, name in enumerate(file_names(evidence.events)):
         scores, roles = ranked.scores[:, event].tolist(), ranked.roles[:, event].tolist()
@@ -86,7 +93,7 @@ def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
         titles = ("rank", "path", "score", "detected", "label")
         save_csv(folder / "rankings" / f"{name}.csv", titles, rows)
 
-    tables, features = folder / "tables", evidence.train.names
+    tables, features = folder / "tables", evidence.features
     for name, single in (("features", True), ("fusions", False)):
         chosen = {m: mean for m, mean in results.methods.items() if (m[1] in features) == single}
         lines = ((*method, mean.ap, mean.pmiss, mean.min_ndc) for method, mean in chosen.items())
@@ -100,22 +107,26 @@ def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
 
 def _by_event(evidence: Evidence) -> Iterator[DetectedEvent]:
     measures, ranked = evidence.judged.measures(), evidence.ranked
-    for event, lesson in enumerate(evidence.lessons):
+    for event, fit_result in enumerate(evidence.fit_results):
         yield DetectedEvent(
             positives=(evidence.held_out.roles[:, event] == POSITIVE).sum(),
-            related=len(lesson.levels),
+            related=len(fit_result.levels),
             threshold=ranked.thresholds[event],
             detections=(ranked.scores[:, event] > ranked.thresholds[event]).sum(),
-            shares=dict(zip(evidence.train.names, lesson.shares, strict=True)),
+            shares=dict(zip(evidence.features, fit_result.shares, strict=True)),
             **(measures[event]._asdict() if event in measures else {}),
         )
 
 
 def _levels(evidence: Evidence) -> Iterator[Level]:
-    items = evidence.train.collection.items
-    for place, (event, lesson) in enumerate(zip(evidence.events, evidence.lessons, strict=True)):
+    items = evidence.train.dataset.items
+    for place, (event, fit_result) in enumerate(
+        zip(evidence.events, evidence.fit_results, strict=True)
+    ):
         rows = np.flatnonzero(evidence.held_out.roles[:, place] == RELATED).tolist()
-        for level, row in sorted(zip(lesson.levels, rows, strict=True), key=lambda pair: -pair[0]):
+        for level, row in sorted(
+            zip(fit_result.levels, rows, strict=True), key=lambda pair: -pair[0]
+        ):
             yield Level(event, items[row].path, level, row)
 
 
@@ -127,7 +138,7 @@ def _notes(evidence: Evidence, leaked: int) -> Iterator[str]:
         )
     if unjudged := len(evidence.events) - len(evidence.judged.judged_events):
         yield f"{unjudged} events lack a positive or negative test item, and are not measured."
-    if evidence.test and (unknown := set(evidence.test.collection.events) - set(evidence.events)):
+    if evidence.test and (unknown := set(evidence.test.dataset.events) - set(evidence.events)):
         some = ", ".join(sorted(unknown)[:10])
         yield f"These test classes were not trained, and count as negatives: {some}."
     if leaked:

@@ -13,6 +13,8 @@ WIDTH, HEIGHT = 280, 150
 
 
 class LineChart(NamedTuple):
+    """A line chart in SVG coordinates. A tick is a position and its label."""
+
     lines: dict[str, str]
     """SVG points by series."""
     x_ticks: list[tuple[float, str]]
@@ -20,7 +22,7 @@ class LineChart(NamedTuple):
 
 
 def line_chart(series: Mapping[str, Points], *, log_x: bool = False) -> LineChart:
-    """The y axis starts at 0. A logarithmic x axis has a tick at each x."""
+    """Lay out series of (x, y). The y axis starts at 0; a log x axis has a tick at each x."""
     xs = sorted({x for points in series.values() for x, _ in points})
     y_ticks = _ticks(max(y for points in series.values() for _, y in points))
     x_ticks = xs if log_x else [tick for tick in _ticks(xs[-1]) if tick <= xs[-1] and tick % 1 == 0]
@@ -44,7 +46,7 @@ def line_chart(series: Mapping[str, Points], *, log_x: bool = False) -> LineChar
 
 
 def precision_recall_path(precision: FloatArray, recall: FloatArray, steps: int = 50) -> str:
-    """The outline of the area under the curve, in a square of 100."""
+    """An SVG path around the area under a precision-recall curve, in a 100 × 100 square."""
     grid = np.linspace(0, 1, steps + 1)
     heights = precision[np.searchsorted(recall, (grid[:-1] + grid[1:]) / 2)]
     corners = (

@@ -15,6 +15,8 @@ _CONCEPTS_SHOWN, _CONCEPTS_PER_EVENT = 30, 4
 
 
 class Heatmap(NamedTuple):
+    """A table of shades, as the template draws it."""
+
     rows: list[str]
     columns: list[str]
     cells: list[tuple[int, int, float, str]]
@@ -22,6 +24,7 @@ class Heatmap(NamedTuple):
 
 
 def render_report(results: Results, evidence: Evidence) -> str:
+    """A recogniser's report, as one page of HTML."""
     scores, labels = evidence.probabilities, evidence.truth.labels
     return render(
         "page.html",

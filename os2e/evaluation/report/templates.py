@@ -6,6 +6,7 @@ import jinja2
 
 
 def render(template: str, **values: object) -> str:
+    """Render one of this folder's Jinja templates to HTML. An undefined variable is an error."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,

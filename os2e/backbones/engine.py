@@ -1,0 +1,259 @@
+"""Run a backbone on photos: its frozen part once a view, then any number of tops and heads."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from safetensors.numpy import load_file
+from torch import Tensor, nn
+
+from os2e.arrays import FloatArray, Pixels
+from os2e.backbones import int8, views
+from os2e.backbones.devices import crops_per_pass, low_precision, mixed_precision, pick_device
+from os2e.backbones.heads import Head
+from os2e.backbones.settings import TrainedBlocks
+from os2e.backbones.sources import Source
+from os2e.backbones.tensors import load_modules
+from os2e.backbones.trunk import Top, cut
+from os2e.backbones.views import View
+from os2e.keys import array_digest, digest
+from os2e.parallel import ahead
+
+FEATURES = "features"
+"""The usual name of the readout `Engine.features`."""
+RANGES = "int8.safetensors"
+"""Beside a source network that can run in 8 bits: the ranges of its activations."""
+
+_REPEATABLE_CROPS = 8
+
+
+class Readout(NamedTuple):
+    """Something to compute for every crop, from the features that `top` gives it."""
+
+    top: Top | None
+    """None stands for the frozen part's activations."""
+    function: Callable[[Tensor], Tensor]
+
+
+class Engine:
+    """A source network on a device, cut before its last `trained_blocks` blocks.
+
+    With `exact` it runs in float32. With `ranges`, its frozen part runs in 8 bits where it can.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        trained_blocks: TrainedBlocks,
+        device: torch.device,
+        *,
+        exact: bool = False,
+        ranges: int8.Calibration | None = None,
+    ) -> None:
+        trunk = cut(source, trained_blocks)
+        self.card, self.crop_px, self.head = (
+            source.card,
+            source.card.crop_px,
+            source.head.to(device),
+        )
+        self.frozen, self.top, self.convolutional = trunk.frozen, trunk.top, trunk.convolutional
+        for part in (self.frozen, self.top):
+            part.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.device, self.exact, self._pooling = device, exact, False
+        able = (
+            ranges and device.type == "cpu" and int8.supports(self.frozen) and int8.is_available()
+        )
+        self._ranges = ranges if able else None
+
+        self.activations = Readout(None, _in_half_precision)
+        self.embedding = Readout(self.top, lambda features: features)
+        self.features = Readout(self.top, partial(F.normalize, dim=-1))
+        """The embedding, L2-normalised."""
+        self.responses = Readout(self.top, self.head.probabilities)
+        """The probability of each of the source's concepts."""
+
+    @property
+    def in_int8(self) -> bool:
+        """Whether its frozen part runs in 8 bits."""
+        return bool(self._ranges) and not self.exact
+
+    def exactly(self) -> "Engine":
+        """The same networks, in float32 and on separate crops."""
+        engine = copy.copy(self)
+        engine.exact, engine._pooling = True, False
+        return engine
+
+    def pooling(self) -> "Engine":
+        """The same networks, run once a view if convolutional: a crop is a window of the map."""
+        engine = copy.copy(self)
+        engine._pooling = self.convolutional
+        return engine
+
+    def pools(self, view: View) -> bool:
+        """Whether this view's crops are windows of one feature map."""
+        return self._pooling and view.grid > 1
+
+    def identity(self, view: View) -> str:
+        """A digest of all that decides its outputs on a view, but for the pixels and the code."""
+        precision = (
+            "int8" if self.in_int8 else str(None if self.exact else low_precision(self.device))
+        )
+        return digest([self._weights_digest, precision, view, self.pools(view)])
+
+    def load_network(self, path: Path) -> tuple[Top, Head]:
+        """An event network's top and head. A file with no top uses the source's."""
+        states = load_modules(path)
+        top = self.top
+        if "top" in states:
+            top = copy.deepcopy(top)
+            top.load_state_dict(states["top"])
+        return top, Head.stored(states["head"]).to(self.device)
+
+    def member(self, path: Path) -> Readout:
+        """The probabilities that the event network in this file gives."""
+        top, head = self.load_network(path)
+        return Readout(top, head.probabilities)
+
+    @torch.no_grad()
+    def encode(self, pixels: Pixels) -> Tensor:
+        """(crops, height, width, 3) -> the frozen part's activations."""
+        frozen = self._quantised if self.in_int8 else self.frozen
+        with mixed_precision(self.device, enabled=not self.exact):
+            encoded: Tensor = frozen(torch.from_numpy(pixels).to(self.device))
+        return encoded
+
+    def outputs(
+        self,
+        photos: Sequence[Pixels],
+        view: View,
+        readouts: Mapping[str, Readout],
+        *,
+        repeatable: bool = False,
+    ) -> dict[str, FloatArray]:
+        """Each readout on each crop of a view: (photos, crops, ...).
+
+        BLAS rounds by the shape of a batch. With `repeatable`, a CPU's batches are padded to one
+        shape, so that no bit of a photo's outputs depends on the photos beside it.
+        """
+        padded, limit = repeatable and self.device.type == "cpu", crops_per_pass(self.device)
+        limit = min(limit, _REPEATABLE_CROPS) if padded else limit
+        resize = partial(
+            views.whole if self.pools(view) else views.crops, view=view, crop=self.crop_px
+        )
+        by_shape, order, batches = defaultdict(list), list[int](), []
+        for place, pixels in enumerate(ahead(resize, photos)):
+            by_shape[pixels.shape].append((place, pixels))
+        for shape, alike in by_shape.items():
+            step = max(1, limit * views.CROP**2 // int(np.prod(shape[:3])))
+            for start in range(0, len(alike), step):
+                places, stacks = zip(*alike[start : start + step], strict=True)
+                stacks += stacks[:1] * (step - len(stacks) if padded else 0)
+                encoded = self.encode(np.concatenate(stacks))
+                pooled_from = shape[1:3] if self.pools(view) else None
+                found = self._read_out(encoded, readouts, view.grid, pooled_from)
+                batches.append({name: values[: len(places)] for name, values in found.items()})
+                order += places
+        return {n: np.concatenate([b[n] for b in batches])[np.argsort(order)] for n in readouts}
+
+    def read(
+        self,
+        photos: Sequence[Pixels],
+        all_views: Sequence[View],
+        readouts: Mapping[str, Readout],
+        *,
+        repeatable: bool = False,
+    ) -> dict[str, FloatArray]:
+        """Each readout's mean over each view's crops: (photos, views, values)."""
+        found = (self.outputs(photos, view, readouts, repeatable=repeatable) for view in all_views)
+        return by_view([{name: each[name].mean(axis=1) for name in each} for each in found])
+
+    def batched(self, activations: Sequence[FloatArray]) -> Tensor:
+        """Photos' stored activations, each of one crop, as an input for a top."""
+        batch = torch.from_numpy(np.concatenate(activations)).to(self.device).float()
+        return batch.contiguous(memory_format=torch.channels_last) if batch.ndim == 4 else batch
+
+    def from_activations(
+        self, activations: Sequence[FloatArray], readouts: Mapping[str, Readout]
+    ) -> dict[str, FloatArray]:
+        """`outputs`, given each photo's stored activations of one crop."""
+        return self._read_out(self.batched(activations), readouts, 1)
+
+    @torch.no_grad()
+    def from_embeddings(
+        self, embeddings: Sequence[FloatArray], readouts: Mapping[str, Readout]
+    ) -> dict[str, FloatArray]:
+        """`outputs` of readouts on the source's own top, given each photo's embedding."""
+        features = torch.from_numpy(np.stack(embeddings)).to(self.device)
+        return {name: each.function(features).cpu().numpy() for name, each in readouts.items()}
+
+    @torch.no_grad()
+    def _read_out(
+        self,
+        activations: Tensor,
+        readouts: Mapping[str, Readout],
+        grid: int,
+        pooled_from: tuple[int, ...] | None = None,
+    ) -> dict[str, FloatArray]:
+        """`pooled_from` is the view's (height, width), if its crops are windows of the map."""
+        features: dict[Top | None, Tensor] = {None: activations}
+        for top in {readout.top for readout in readouts.values() if readout.top}:
+            with mixed_precision(self.device, enabled=not self.exact):
+                maps = top.body(activations)
+                if pooled_from:
+                    down, across = (
+                        torch.from_numpy(views.crop_windows(side, cells, grid, self.crop_px)).to(
+                            maps
+                        )
+                        for side, cells in zip(pooled_from, maps.shape[2:], strict=True)
+                    )
+                    maps = torch.einsum("ncyx,iy,jx->nijc", maps, down, across)
+                    maps = maps.flatten(0, 2)[:, :, None, None]
+                features[top] = top.readout(maps)
+        return {
+            name: function(features[top].float()).unflatten(0, (-1, grid**2)).cpu().numpy()
+            for name, (top, function) in readouts.items()
+        }
+
+    @cached_property
+    def _quantised(self) -> nn.Module:
+        return int8.quantised(self.frozen, self._ranges or {})
+
+    @cached_property
+    def _weights_digest(self) -> str:
+        """The concept head is left out, so that streams on one backbone share its features."""
+        states = [part.state_dict() for part in (self.frozen, self.top)]
+        arrays = [tensor.cpu().numpy() for state in states for tensor in state.values()]
+        built = self.card.model_dump(exclude={"origin", "licence", "concepts", "concept_ids"})
+        ranges = [values for _, values in sorted((self._ranges or {}).items())]
+        return digest([built, list(map(list, states)), array_digest(arrays + ranges)])
+
+
+def open_engine(
+    folder: Path,
+    trained_blocks: TrainedBlocks,
+    device: str,
+    *,
+    exact: bool = False,
+    int8: bool = False,
+) -> Engine:
+    """An engine for the source network saved in `folder`. `int8` asks for 8 bits, if possible."""
+    ranges = load_file(folder / RANGES) if int8 and (folder / RANGES).exists() else None
+    return Engine(
+        Source.load(folder), trained_blocks, pick_device(device), exact=exact, ranges=ranges
+    )
+
+
+def by_view(results: Sequence[dict[str, FloatArray]]) -> dict[str, FloatArray]:
+    """Each view's (photos, values) -> (photos, views, values)."""
+    return {name: np.stack([view[name] for view in results], axis=1) for name in results[0]}
+
+
+def _in_half_precision(activations: Tensor) -> Tensor:
+    limit = torch.finfo(torch.float16).max
+    return activations.clamp(-limit, limit).half()

@@ -1,1 +1,0 @@
-"""Detectors of events in clips or photos: their features on disk, the bundle, and prediction."""

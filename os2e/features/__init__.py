@@ -1,0 +1,1 @@
+"""The feature store, and what fills it: backbones and the video descriptors."""

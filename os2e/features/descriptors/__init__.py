@@ -1,0 +1,1 @@
+"""Hand-crafted descriptors of motion and appearance in a clip."""

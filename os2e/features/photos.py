@@ -1,0 +1,92 @@
+"""What the store keeps of a photo, and the extractor that computes it from one decoding."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from os2e.arrays import Pixels
+from os2e.backbones.devices import crops_per_pass, within_memory
+from os2e.backbones.engine import Engine
+from os2e.backbones.views import View, scaled
+from os2e.data.dataset import Item
+from os2e.data.duplicates import fingerprint
+from os2e.features.filling import Features
+from os2e.features.names import (
+    ACTIVATIONS,
+    EMBEDDING,
+    FINGERPRINT,
+    PIXELS,
+    SHA256,
+    THUMBNAIL,
+    feature_name,
+)
+from os2e.features.settings import StreamFeatures
+from os2e.keys import digest, feature_code_digest
+from os2e.media.decoding import UnreadablePhotoError, decode, open_photo, thumbnail
+from os2e.parallel import ahead, chunks
+
+
+def output_key(engine: Engine, view: View, short_side_px: int, output: str) -> str:
+    """The key of the table of one `output`, such as EMBEDDING, of a backbone on a view."""
+    return digest([feature_code_digest(__name__), engine.identity(view), short_side_px, output])
+
+
+class PhotoExtractor:
+    """Computes each photo's thumbnail and fingerprint, and what every stream stores of it."""
+
+    def __init__(
+        self,
+        engines: Mapping[str, Engine],
+        streams: Mapping[str, StreamFeatures],
+        short_side_px: int,
+    ) -> None:
+        self._engines, self._streams, self._side = engines, streams, short_side_px
+        self._sides = {s: scaled(short_side_px, engine.crop_px) for s, engine in engines.items()}
+        code = feature_code_digest(__name__)
+        self.keys = {n: digest([code, n, short_side_px]) for n in (THUMBNAIL, FINGERPRINT, SHA256)}
+        for stream, kept in streams.items():
+            if kept.pixels:
+                self.keys[feature_name(stream, PIXELS)] = digest(
+                    [code, PIXELS, self._sides[stream]]
+                )
+            for view in kept.views:
+                for output in (EMBEDDING, ACTIVATIONS)[: 1 + kept.activations]:
+                    key = output_key(engines[stream], view, short_side_px, output)
+                    self.keys[feature_name(stream, output, view)] = key
+
+    def extract(self, items: Sequence[Item], names: frozenset[str]) -> Iterator[Features | str]:
+        """For each photo, at least the features named, or why it cannot be read."""
+        device = next(iter(self._engines.values())).device
+        for chunk in chunks(ahead(self._decoded, items), crops_per_pass(device)):
+            if readable := [each for each in chunk if not isinstance(each, str)]:
+                within_memory(partial(self._add_outputs, readable, names), device)
+            yield from chunk
+
+    def _decoded(self, item: Item) -> Features | str:
+        try:
+            with open_photo(str(item.location), item.etag) as file:
+                sha256 = hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
+                pixels = {side: decode(file, side) for side in {self._side, *self._sides.values()}}
+        except UnreadablePhotoError as error:
+            return str(error)
+        return {
+            SHA256: np.frombuffer(sha256, np.uint8),
+            FINGERPRINT: fingerprint(pixels[self._side]),
+            THUMBNAIL: np.frombuffer(thumbnail(pixels[self._side], (240, 180), 80), np.uint8),
+            **{feature_name(stream, PIXELS): pixels[side] for stream, side in self._sides.items()},
+        }
+
+    def _add_outputs(self, photos: list[Features], names: frozenset[str]) -> None:
+        for stream, engine in self._engines.items():
+            pixels: list[Pixels] = [photo[feature_name(stream, PIXELS)] for photo in photos]
+            for view in self._streams[stream].views:
+                readouts = {
+                    feature_name(stream, EMBEDDING, view): engine.embedding,
+                    feature_name(stream, ACTIVATIONS, view): engine.activations,
+                }
+                wanted = {name: readout for name, readout in readouts.items() if name in names}
+                found = engine.outputs(pixels, view, wanted, repeatable=True) if wanted else {}
+                for place, photo in enumerate(photos):
+                    photo |= {name: values[place] for name, values in found.items()}

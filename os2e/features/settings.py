@@ -1,0 +1,54 @@
+"""Settings that say which features are computed."""
+
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from os2e.backbones.settings import Device, TrainedBlocks
+from os2e.backbones.views import View, ViewSettings
+from os2e.records import Record
+
+Bag = Literal["trajectories", "mosift", "colour-sift"]
+BAGS: tuple[Bag, ...] = get_args(Bag)
+MOTION = "motion"
+
+
+class BackboneSettings(Record):
+    """How a stream's network is run: the arguments of `open_engine`."""
+
+    trained_blocks: TrainedBlocks
+    device: Device
+    exact: bool
+    int8: bool
+
+
+class StreamFeatures(Record):
+    """What the store keeps of each photo for one stream."""
+
+    backbone: BackboneSettings
+    views: list[View]
+    """Each one's embedding is kept."""
+    activations: bool
+    """Whether the frozen part's activations of those views are kept too, to fine-tune on."""
+    pixels: bool
+    """Whether the decoded photo is kept, for crops that are too many to store."""
+
+
+class ClipSettings(Record):
+    """How a clip is cut into moments, and what is computed of each."""
+
+    features: tuple[Literal["motion"] | Bag, ...] = ("motion",)
+    """The features that need no network."""
+    views: ViewSettings = ViewSettings(ratios=("keep",))
+    """What the networks see of a frame or a photo."""
+    seconds_a_moment: float = Field(2.0, ge=0.1)
+    """A clip is cut into moments this long, and the networks see the middle frame of each."""
+    max_moments: int = Field(16, ge=1, le=256)
+    """A long clip has longer moments, so that its cost is bounded."""
+    words: int = Field(4096, ge=2, le=2**14)
+    """The size of a bag's codebook."""
+
+    @property
+    def bags(self) -> list[Bag]:
+        """The bags of words among the features."""
+        return [bag for bag in BAGS if bag in self.features]

@@ -1,0 +1,231 @@
+"""The feature store: one array for each item in each table, in append-only Arrow files.
+
+A *table* holds one kind of feature. Its key covers all that decides the values, and its items are
+found by their content digests, so no label, path or split has a say. A table is a set of *shards*:
+Arrow IPC files with a record batch an item, each beside an index of its items. A shard is named
+after its content, is never changed, and counts only once its index exists. So writers need no
+lock, and one that is killed leaves nothing that can be misread.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from os2e.arrays import Array, BoolArray, IntArray
+from os2e.errors import DamagedError
+from os2e.files import storage
+from os2e.files.digests import path_digests
+from os2e.home import home
+
+ARCHIVE = "archive"
+"""The writer of features that were computed to label an archive, not for a run."""
+
+_FORMAT = "v1"
+_DATA, _INDEX = ".arrow", ".index"
+_KEY_CHARS = 32
+
+
+class Remote(Protocol):
+    """A folder that is not on this disk."""
+
+    def stamps(self) -> dict[str, str]:
+        """Every file's name, with what can be told of its content without fetching it."""
+
+    def upload(self, file: Path, name: str) -> None:
+        """The file appears whole or not at all."""
+
+    def download(self, name: str, file: Path) -> None:
+        """The file appears whole or not at all. Raises FileNotFoundError if there is none."""
+
+    def delete(self, name: str) -> None:
+        """Remove one file."""
+
+
+class FeatureStore:
+    """The store in `folder`, by default the home's. With a `remote`, the folder is its cache."""
+
+    def __init__(self, folder: Path | None = None, remote: Remote | None = None) -> None:
+        self.folder, self.remote = folder or home() / "features", remote
+
+    def files(self) -> list[str]:
+        """The names of all its files, whole shards' or not."""
+        return sorted(
+            self.remote.stamps() if self.remote else (f.name for f in self.folder.glob("*"))
+        )
+
+    def tables(self, keys: Iterable[str]) -> dict[str, "Table"]:
+        """The tables with these keys, as they are now."""
+        shards = self._shards()
+        return {key: Table(self, [s for s in shards if s.startswith(_prefix(key))]) for key in keys}
+
+    def holds(self, shards: Iterable[str]) -> bool:
+        """Whether these shards are all there, and intact as far as is known without a download."""
+        wanted = set(shards)
+        return wanted <= self._shards() and (bool(self.remote) or all(map(self.verified, wanted)))
+
+    def append(self, key: str, arrays: Mapping[str, Array], writer: str) -> None:
+        """Add a shard to a table. `arrays` are by item digest, and of one type."""
+        items = _item_keys(arrays)
+        data = _ipc_file(
+            {"item": [item], "shape": _listed(np.array(array.shape)), "values": _listed(array)}
+            for item, array in zip(items.tolist(), arrays.values(), strict=True)
+        )
+        shard = f"{_prefix(key)}{writer}.{hashlib.sha256(data).hexdigest()[:_KEY_CHARS]}"
+        for name, content in (
+            (shard + _DATA, data),
+            (shard + _INDEX, _ipc_file([{"item": items}])),
+        ):
+            storage.write(str(self.folder / name), content)
+            if self.remote:
+                self.remote.upload(self.folder / name, name)
+
+    def fetch(self, name: str) -> Path:
+        """One file on this disk. If it is missing, so is the path returned."""
+        path = self.folder / name
+        if self.remote and not path.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                self.remote.download(name, path)
+        return path
+
+    def verified(self, shard: str) -> bool:
+        """Whether a shard is what its name says. One that is not is removed."""
+        for _ in range(2 if self.remote else 1):  # the first may be a bad copy in the cache
+            path = self.fetch(shard + _DATA)
+            if shard.endswith(path_digests([path])[0][:_KEY_CHARS]):
+                return True
+            path.unlink(missing_ok=True)
+        self.discard(shard)
+        return False
+
+    def discard(self, shard: str) -> None:
+        """Remove a shard, so that its features are computed again."""
+        for suffix in (_INDEX, _DATA):
+            self.delete(shard + suffix)
+
+    def delete(self, name: str) -> None:
+        """Remove one file."""
+        if self.remote:
+            self.remote.delete(name)
+        (self.folder / name).unlink(missing_ok=True)
+
+    def _shards(self) -> set[str]:
+        names = set(self.files())
+        return {
+            shard_of(name)
+            for name in names
+            if {shard_of(name) + _DATA, shard_of(name) + _INDEX} <= names
+        }
+
+
+class Table:
+    """Some shards of one table. Where several hold an item, the first by name is read."""
+
+    def __init__(self, store: FeatureStore, shards: Iterable[str]) -> None:
+        self._store, self._shards, self._verified = store, sorted(shards), dict[str, bool]()
+        self._load_indexes()
+
+    def shards_of(self, digests: Sequence[str]) -> list[str]:
+        """The shards that these items are read from."""
+        numbers = np.unique(self._find(digests)[0])
+        return [self._shards[number] for number in numbers[numbers >= 0]]
+
+    def has(self, digests: Sequence[str]) -> BoolArray:
+        """Which of these items it holds. On disk, damaged shards do not count."""
+        while not self._store.remote and (
+            damaged := [shard for shard in self.shards_of(digests) if not self._is_intact(shard)]
+        ):
+            self._shards = [shard for shard in self._shards if shard not in damaged]
+            self._load_indexes()
+        return self._find(digests)[0] >= 0
+
+    def read(self, digests: Sequence[str]) -> list[Array]:
+        """The arrays of these items, which it must hold."""
+        numbers, rows = self._find(digests)
+        keys, wanted, found = _item_keys(digests).tolist(), defaultdict(list), {}
+        for place, number in enumerate(numbers.tolist()):
+            wanted[number].append(place)
+        for number, places in wanted.items():
+            if number < 0 or not self._is_intact(shard := self._shards[number]):
+                raise DamagedError(self._store.folder)
+            with pa.OSFile(str(path := self._store.folder / (shard + _DATA))) as file:
+                reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+                for place in places:
+                    item, shape, values = reader.get_batch(rows[place]).columns
+                    if item[0].as_py() != keys[place]:  # the index is damaged
+                        self._store.discard(shard)
+                        raise DamagedError(path)
+                    found[place] = values.values.to_numpy().reshape(shape.values.to_pylist())
+        return [found[place] for place in range(len(digests))]
+
+    def _load_indexes(self) -> None:
+        """Sorted arrays, as a dictionary of an archive's millions of items would fill memory."""
+        indexes = [self._index(shard) for shard in self._shards]
+        self._starts = np.cumsum([0, *map(len, indexes)])
+        items = np.concatenate([_item_keys([]), *indexes])
+        self._order = np.argsort(items, kind="stable")
+        self._sorted = items[self._order]
+
+    def _index(self, shard: str) -> Array:
+        try:
+            with pa.OSFile(str(self._store.fetch(shard + _INDEX))) as file:
+                return np.array(pa.ipc.open_file(file).get_batch(0)["item"].to_pylist(), "S")
+        except (FileNotFoundError, pa.ArrowInvalid, KeyError):
+            self._store.discard(shard)
+            return _item_keys([])
+
+    def _find(self, digests: Sequence[str]) -> tuple[IntArray, IntArray]:
+        """Each item's shard, or -1, and its row there."""
+        keys = _item_keys(digests)
+        if not len(self._sorted):
+            return np.full(len(keys), -1), np.full(len(keys), -1)
+        at = np.searchsorted(self._sorted, keys).clip(max=len(self._sorted) - 1)
+        numbers = np.searchsorted(self._starts, self._order[at], side="right") - 1
+        return np.where(self._sorted[at] == keys, numbers, -1), self._order[at] - self._starts[
+            numbers
+        ]
+
+    def _is_intact(self, shard: str) -> bool:
+        if shard not in self._verified:
+            self._verified[shard] = self._store.verified(shard)
+        return self._verified[shard]
+
+
+def shard_of(file: str) -> str:
+    """The shard that a file of the store belongs to, even one that was left half-written."""
+    return ".".join(file.lstrip(".").split(".")[:4])
+
+
+def writer_of(file: str) -> str | None:
+    """Who wrote a file of the store. None for a file of any other format."""
+    version, *parts = shard_of(file).split(".")
+    return parts[1] if version == _FORMAT and len(parts) == 3 else None
+
+
+def _prefix(key: str) -> str:
+    return f"{_FORMAT}.{key[:_KEY_CHARS]}."
+
+
+def _item_keys(digests: Iterable[str]) -> Array:
+    """Keys of one length, as a digest may also be an ETag or an id."""
+    hashed = (hashlib.sha256(each.encode()).hexdigest()[:_KEY_CHARS] for each in digests)
+    return np.array(list(hashed), dtype=f"S{_KEY_CHARS}")
+
+
+def _listed(array: Array) -> Any:
+    return pa.ListArray.from_arrays([0, array.size], array.ravel())
+
+
+def _ipc_file(batches: Iterable[dict[str, Any]]) -> bytes:
+    first, *others = map(pa.record_batch, batches)
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with pa.ipc.new_file(sink := pa.BufferOutputStream(), first.schema, options=options) as writer:
+        for batch in (first, *others):
+            writer.write_batch(batch)
+    return bytes(sink.getvalue())

@@ -1,0 +1,81 @@
+"""What a detector adds to a bundle: a kernel expansion for each feature, and thresholds."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+from scipy.special import expit
+
+from os2e.arrays import FloatArray
+from os2e.errors import UserError
+from os2e.features.settings import Bag, ClipSettings
+from os2e.inference.bundle import Manifest
+from os2e.records import Record
+from os2e.relevance.kernels import Kernel
+from os2e.relevance.spaces import Expansion
+
+
+class BundledFeature(Record):
+    """One of the features that a detector reads, and the kernel that compares it."""
+
+    name: str
+    kernel: Kernel
+
+
+class DetectorManifest(Manifest):
+    """The manifest of a model of `os2e detect`."""
+
+    kind: Literal["detector"] = "detector"
+    thresholds: list[float]
+    """The probability above which each event counts as detected."""
+    features: list[BundledFeature]
+    clips: ClipSettings | None
+    """None if the features are the user's own."""
+
+
+class DetectorBundle:
+    """A detector's heads, loaded: from features to probabilities."""
+
+    def __init__(self, folder: Path) -> None:
+        self.manifest = DetectorManifest.read(folder)
+        self.expansions: dict[str, Expansion] = {}
+        self.codebooks: dict[Bag, FloatArray] = {}
+        bags = self.manifest.clips.bags if self.manifest.clips else []
+        try:
+            for place, feature in enumerate(self.manifest.features):
+                arrays = load_file(_file(folder, place))
+                self.codebooks |= {b: arrays.pop("codebook") for b in bags if b == feature.name}
+                self.expansions[feature.name] = Expansion(feature.kernel, **arrays)
+        except (OSError, SafetensorError) as error:
+            raise UserError(f"{folder}: the bundle is damaged ({error})") from error
+
+    def probabilities(self, features: Mapping[str, FloatArray]) -> FloatArray:
+        """From each feature's (items, values): (items, events)."""
+        return np.asarray(expit(summed(self.expansions, features)))
+
+
+def summed(expansions: Mapping[str, Expansion], features: Mapping[str, FloatArray]) -> FloatArray:
+    """The detectors' scores, added up over the features: (items, detectors)."""
+    for name, expansion in expansions.items():
+        if (found := features[name].shape[1]) != (trained := expansion.basis.shape[1]):
+            raise UserError(f'the feature "{name}" has {found} values, but {trained} in training')
+    return np.asarray(sum(each.scores(features[name]) for name, each in expansions.items()))
+
+
+def add_features(
+    folder: Path, expansions: Mapping[str, Expansion], codebooks: Mapping[Any, FloatArray]
+) -> list[BundledFeature]:
+    """Write each feature's expansion, and any codebook, into the bundle in `folder`."""
+    folder.mkdir(exist_ok=True)
+    for place, (name, (_, basis, weights, offsets)) in enumerate(expansions.items()):
+        arrays = {"basis": basis, "weights": weights, "offsets": offsets}
+        arrays |= {"codebook": codebooks[name]} if name in codebooks else {}
+        save_file({key: np.ascontiguousarray(a) for key, a in arrays.items()}, _file(folder, place))
+    return [BundledFeature(name=name, kernel=each.kernel) for name, each in expansions.items()]
+
+
+def _file(folder: Path, place: int) -> Path:
+    return folder / f"feature-{place}.safetensors"

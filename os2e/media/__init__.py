@@ -1,0 +1,1 @@
+"""From bytes to pixels: photos, and the frames of clips."""

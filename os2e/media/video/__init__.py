@@ -1,0 +1,1 @@
+"""Video containers and codecs, by way of PyAV."""

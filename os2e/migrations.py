@@ -1,0 +1,85 @@
+"""What earlier releases stored, converted as it is loaded. No other code knows of old formats.
+
+Each function takes a stored document as parsed JSON or YAML, of any released version, and returns
+it in today's format.
+"""
+
+from pathlib import Path
+from typing import Any
+
+Tree = dict[str, Any]
+
+_POSITIVE = 2
+_SECTIONS_OF_0_1 = {
+    "version", "seed", "device", "background", "descriptions", "regimes", "diversity", "streams",
+    "photos", "split", "response_views", "training", "inference", "fusion", "package",
+}  # fmt: skip
+
+
+def manifest_file(bundle: Path, name: str) -> Path:
+    """A bundle's manifest, which is `name` except in a detector of format 1."""
+    return old if (old := bundle / "detector.json").is_file() else bundle / name
+
+
+def upgraded_manifest(stored: Tree) -> Tree:
+    """A bundle's manifest. Before format 3, recognisers and detectors had a format each."""
+    if stored["format_version"] >= 3:
+        return stored
+    tree = {**stored, "format_version": 3}
+    if "networks" in tree:
+        streams = [{**network, "trained_blocks": "all"} for network in tree.pop("networks")]
+        return {**tree, "kind": "detector", "streams": streams}
+    # Format 1 had no shortcuts, but pooled every stream's crops unless it was exact.
+    pooled = [] if tree["inference"]["exact"] else [stream["name"] for stream in tree["streams"]]
+    names = {"glance": "early_exit", "sure": "exit_threshold"}
+    shortcuts = tree.get("shortcuts", {"pooled": pooled}).items()
+    return {**tree, "kind": "recogniser", "shortcuts": {names.get(k, k): v for k, v in shortcuts}}
+
+
+def upgraded_dataset(stored: Tree) -> Tree:
+    """An uploaded listing. Format 1 had one form for `run`, and one for `detect`."""
+    if stored["format_version"] >= 2:
+        return stored
+    if "photos" in stored:
+        items = [{**photo, "labels": {photo["event"]: _POSITIVE}} for photo in stored["photos"]]
+    else:
+        items = [
+            {**item, "labels": item["roles"], "split": item["part"]} for item in stored["items"]
+        ]
+    kept = ("path", "labels", "split", "group", "album", "location")
+    return {
+        "format_version": 2,
+        "items": [{key: item.get(key) for key in kept} for item in items],
+        "rejected": stored["rejected"],
+    }
+
+
+def upgraded_plan(stored: Tree) -> Tree:
+    """A run's plan. The jobs of format 1 name no stage class, so their outputs are not reused."""
+    if stored["format_version"] >= 2:
+        return stored
+    jobs = [{key: job[key] for key in job.keys() - {"detects"}} for job in stored["jobs"]]
+    return {**stored, "format_version": 2, "jobs": jobs}
+
+
+def upgraded_settings(stored: Tree) -> Tree:
+    """Settings. All those that a run of 0.1.0 stored are completed, so that they mean its recipe.
+
+    It judged on the validation photos alone, took no shortcut, and fused every view and member.
+    """
+    if stored.keys() != _SECTIONS_OF_0_1 or not isinstance(stored["streams"], list):
+        return stored
+    lacking: Tree = {
+        "training": {"folds": 1},
+        "fusion": {"prune": False},
+        "package": {"shortcuts": []},
+    }
+    if any(
+        not isinstance(stored[name], dict) or new.keys() & stored[name]
+        for name, new in lacking.items()
+    ):
+        return stored
+    streams = [{"epoch_share": 1, **stream} for stream in stored["streams"]]
+    return {**stored, "streams": streams} | {
+        name: new | stored[name] for name, new in lacking.items()
+    }

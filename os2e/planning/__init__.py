@@ -1,0 +1,1 @@
+"""From stages to jobs: their keys, their reuse, and their execution."""
