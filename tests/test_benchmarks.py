@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from os2e.data.datasets import list_photos
+
 from os2e.data.settings import PhotoSettings
 
 from samples import numbered, write_photos

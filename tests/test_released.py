@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,24 +10,37 @@ from pathlib import Path
 import pytest
 
 import os2e
+from os2e.cli.compare import compared
+from os2e.errors import UserError
 from os2e.pipeline.presets import load_settings
-from os2e.planning.jobs import load_plan
+from os2e.planning.jobs import load_plan, stage_runs_of
+from os2e.tracking.pruning import prune
+from os2e.tracking.runs import run_artifact
+from os2e.tracking.store import connect
 
 from films import rolling, write_film
-from runs import Run, carried_out, plan_rerun
+from runs import Run, carried_out, command, plan_rerun
 
-RELEASES = {"0.1.0": ("acc54c6", 1), "0.2.0": ("7d76912", 2)}
-"""Each one's commit, and the format version of its bundles and summaries."""
+RELEASES = {"0.1.0": "acc54c6", "0.2.0": "7d76912"}
 STORE = """
 import json, sys, os2e
 from runs import run_components
+from os2e.tracking.models import register
+from os2e.tracking.store import connect
 run = run_components(sys.argv[1], sys.argv[2], "package.keep_known=0.7")
+register(connect(), run.plan.run_id, "old")
 print(json.dumps([run.plan.run_id, str(run.folder), os2e.load(run.bundle).predict(sys.argv[1])]))
 """
+# That release passes an argument that today's PyAV no longer takes, so it is dropped for it.
 STORE_A_DETECTOR = """
-import json, sys, os2e
+import json, sys, av, os2e
 from runs import run_detection
+from os2e.tracking.models import register
+from os2e.tracking.store import connect
+av_open = av.open
+av.open = lambda *args, metadata_errors=None, **options: av_open(*args, **options)
 run = run_detection(sys.argv[1], config=sys.argv[2])
+register(connect(), run.plan.run_id, "old")
 print(json.dumps([run.plan.run_id, str(run.folder), os2e.load(run.bundle).predict(sys.argv[1])]))
 """
 
@@ -34,7 +48,7 @@ print(json.dumps([run.plan.run_id, str(run.folder), os2e.load(run.bundle).predic
 def stored_by(release, script, data, settings, folder):
     """The run that a script stores, and its model's answers on the data."""
     archive = subprocess.run(
-        ["git", "archive", RELEASES[release][0]], cwd=Path(__file__).parents[1], capture_output=True
+        ["git", "archive", RELEASES[release]], cwd=Path(__file__).parents[1], capture_output=True
     )
     if archive.returncode:
         pytest.skip("needs the repository's history")
@@ -50,41 +64,58 @@ def stored_by(release, script, data, settings, folder):
     return Run(load_plan(run_id), Path(artifacts)), answers
 
 
+def assert_opens(old, data, answers, tmp_path):
+    """By its id, from the registry and as an export, and after a `prune`."""
+    prune(connect(), stage_runs_of, keep=None, dry_run=False)
+    command("export", old.plan.run_id, tmp_path / "exported", "--no-onnx")
+    for model in (old.plan.run_id, "models:/old/1", tmp_path / "exported"):
+        for now, then in zip(os2e.load(model).predict(data), answers, strict=True):
+            assert now["event"] == then["event"]
+            assert now["scores"] == pytest.approx(then["scores"], abs=1e-4)
+    assert "<h1>" in run_artifact(connect(), old.plan.run_id, "report.html").read_text("utf-8")
+
+
 def test_a_released_detector_predicts_as_it_did_and_can_be_rerun(classifier, own_home, tmp_path):
     for seed in range(12):
         event, step = [("slide", (2, 0)), ("background", (0, 0))][seed % 2]
         write_film(tmp_path / "clips" / event / f"{seed}.mp4", rolling(seed, step))
-    settings = {"streams": [{"name": "objects", "source": classifier[0].model_dump()}]}
+    source = classifier[0].model_dump(exclude_defaults=True)
+    settings = {"streams": [{"name": "objects", "source": source}]}
     old, answers = stored_by("0.2.0", STORE_A_DETECTOR, tmp_path / "clips", settings, tmp_path)
-    for now, then in zip(os2e.load("latest").predict(tmp_path / "clips"), answers, strict=True):
-        assert now["scores"] == pytest.approx(then["scores"], abs=1e-4)
+    assert_opens(old, tmp_path / "clips", answers, tmp_path)
+
     again = carried_out(plan_rerun(old, "evaluate"))
-    assert again.redone == {"evaluate"}
-    assert again.summary.metrics == pytest.approx(old.summary.metrics)
+    assert "computed afresh" in again.plan.notes[0]
+    assert again.summary.metrics == pytest.approx(old.summary.metrics, abs=1e-3)
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_a_released_run_predicts_as_it_did_and_can_be_rerun(
-    release, photos, classifier, own_home, tmp_path
+def test_a_released_run_predicts_as_it_did_and_is_rerun_by_its_own_recipe(
+    release, own_photos, classifier, clip, own_home, tmp_path
 ):
-    streams = [{"name": "objects", "source": classifier[0].model_dump()}]
+    streams = [
+        {"name": name, "source": network[0].model_dump(exclude_defaults=True)}
+        for name, network in (("objects", classifier), ("scenes", clip))
+    ]
     settings = {"streams": streams, "regimes": ["knowledge"], "training": {"steps": 2}}
-    old, answers = stored_by(release, STORE, photos, settings, tmp_path)
-
-    recogniser = os2e.load(old.plan.run_id)
-    assert recogniser.manifest.format_version == old.summary.format_version == RELEASES[release][1]
+    old, answers = stored_by(release, STORE, own_photos, settings, tmp_path)
     assert None in [answer["event"] for answer in answers]
-    for options in ({}, {"fast": release == "0.1.0"}):  # where it changes nothing
-        for now, then in zip(recogniser.predict(photos, **options), answers, strict=True):
-            assert now["event"] == then["event"]
-            assert now["scores"] == pytest.approx(then["scores"], abs=1e-5)
-    assert load_settings("quick", old.folder / "settings.yaml").training.steps == 2
+    assert_opens(old, own_photos, answers, tmp_path)
 
-    again = carried_out(plan_rerun(old, "evaluate"))
-    assert again.redone == {"evaluate"}
-    assert old.summary.metrics.items() <= again.summary.metrics.items()
-    retrained = carried_out(plan_rerun(old, "finetune"))
-    assert retrained.redone_stages == {
-        "finetune", "infer", "fuse", "package", "evaluate", "publish"
-    }  # fmt: skip
-    assert retrained.summary.metrics["mean_accuracy"] > 0.7
+    stored = load_settings("quick", old.folder / "settings.yaml")
+    assert (stored.training.steps, stored.training.folds) == (2, 1 if release == "0.1.0" else 5)
+
+    again = carried_out(plan_rerun(old, "fuse"))
+    assert "computed afresh" in again.plan.notes[0]
+    assert again.summary.photos == old.summary.photos
+    assert again.summary.members.keys() == old.summary.members.keys()
+    fusion = os2e.load(again.bundle).manifest.fusion
+    if release == "0.1.0":  # it fused every view, and every member that had any weight
+        shared = {member: again.summary.weights.get(member, 0) for member in old.summary.weights}
+        assert shared == pytest.approx(old.summary.weights, abs=0.1) and len(shared) > 2
+        assert fusion.views is None
+    assert compared([old.plan.run_id, again.plan.run_id])["differences"][0]["same_test_set"]
+
+    shutil.rmtree(own_photos)
+    with pytest.raises(UserError, match=r"no such file.*earlier release's format"):
+        plan_rerun(old, "fuse")

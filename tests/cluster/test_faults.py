@@ -10,11 +10,11 @@ from functools import partial
 
 import pytest
 import torch
+from os2e.data.pack import Pack
 
 import os2e
 from os2e.backbones.engine import Engine
 from os2e.components import responses
-from os2e.data.pack import Pack
 from os2e.errors import UserError
 from os2e.tracking.models import find_bundle
 from os2e.tracking.store import connect

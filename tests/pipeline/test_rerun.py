@@ -7,7 +7,8 @@ import pytest
 
 from os2e.cli.compare import compared
 from os2e.errors import UserError
-from os2e.pipeline.photos import STAGES
+from os2e.keys import feature_code_digest
+from os2e.pipeline.photos import PHOTOS
 from os2e.settings.layers import swept
 from os2e.tracking.runs import all_runs
 from os2e.tracking.store import connect
@@ -24,9 +25,9 @@ def trained(photos, config):
     return run_components(photos, config, "seed=7")
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", PHOTOS.stage_names)
 def test_any_stage_is_redone_and_nothing_before_it(trained, stage):
-    rerun, order = plan_rerun(trained, stage), list(STAGES)
+    rerun, order = plan_rerun(trained, stage), list(PHOTOS.stage_names)
     assert min(rerun.redone_stages, key=order.index) == stage
     for job in rerun.plan.jobs:
         old = trained.plan.job(job.name)
@@ -47,7 +48,7 @@ def test_one_branch_is_redone_and_the_old_run_is_untouched(trained):
 
 
 def test_a_rerun_keeps_the_old_photos_and_results_when_the_photos_and_the_code_have_changed(
-    own_photos, small, monkeypatch
+    own_photos, small, monkeypatch, request
 ):
     first = run_components(own_photos, small)
     (own_photos / "test" / "007" / "new.jpg").write_bytes(encoded(picture(1)))
@@ -59,7 +60,9 @@ def test_a_rerun_keeps_the_old_photos_and_results_when_the_photos_and_the_code_h
     assert "different test set" in command("compare", first.plan.run_id, "latest").stdout
 
     shutil.rmtree(own_photos)
-    monkeypatch.setattr("os2e.planning.keys._library_versions", lambda: {"torch": "newer"})
+    monkeypatch.setattr("os2e.keys._version", lambda library: "newer")
+    feature_code_digest.cache_clear()
+    request.addfinalizer(feature_code_digest.cache_clear)
     rerun = carried_out(plan_rerun(first, "fuse", "fusion.method=equal"))
     assert rerun.redone == AFTER_FUSE
     assert rerun.summary.weights == {"objects/knowledge": 1}

@@ -10,8 +10,8 @@ from safetensors.numpy import load_file
 
 import os2e
 from os2e.errors import UserError
+from os2e.features.store import FeatureStore
 from os2e.inference.archive import Archive, Request
-from os2e.inference.view_scores import load_view_scores
 from os2e.planning.shards import Shard
 
 from runs import carried_out, command, contents, only_plan, plan_rerun, run_components
@@ -38,22 +38,17 @@ def test_shards_cover_every_photo_once_in_order(photos, total):
     assert [row for k in range(total) for row in Shard(k, total).of(rows)] == list(rows)
 
 
-def held_out(run):
-    reading, rows = load_view_scores([run.output("infer/objects/knowledge/val")], None)
-    return reading.scores["objects/knowledge"].tobytes(), rows.tolist()
-
-
 def test_shards_give_the_bytes_that_one_task_gives(photos, small, tmp_path, monkeypatch):
     whole = run_components(photos, small, "split.val=0.6")
-    scores = held_out(whole)
-    responses = contents(whole.output("responses/objects/train"))
+    compared = ("responses/objects/train", "infer/objects/knowledge/val")
+    outputs = [contents(whole.output(job)) for job in compared]
     monkeypatch.setenv("OS2E_HOME", str(tmp_path))
     sharded = run_components(photos, small, "split.val=0.6", shards=3)
     joined = {job.name for job in sharded.plan.jobs if job.parts}
-    assert joined >= {"responses/objects/train", "infer/objects/knowledge/val"}
-    assert contents(sharded.output("responses/objects/train")) == responses
-    assert held_out(sharded) == scores
+    assert joined >= {"features/train", "infer/objects/knowledge/val"}
+    assert [contents(sharded.output(job)) for job in compared] == outputs
     assert contents(sharded.bundle) == contents(whole.bundle)
+    assert sharded.items == (80, 0)
     assert only_plan(photos, small, "split.val=0.6").redone == set()
 
 
@@ -66,18 +61,19 @@ def test_an_archive_is_labelled_in_shards_resumed_and_kept_up_to_date(
 ):
     (own_photos / "train" / "cut.jpg").write_bytes(b"\xff\xd8\xff")
     recogniser, output = os2e.load(trained.bundle), tmp_path / "labels"
+    store = FeatureStore(tmp_path / "features")
     asked = {"paths": [str(own_photos)], "output": str(output), "options": {"explain": True}}
     archive = Archive(Request(model="", part_size=5, **asked))
 
     def bring_up_to_date():
         before = {file: file.stat().st_ino for file in output.glob("*.parquet")}
         for shard in archive.plan(trained.bundle, 2):
-            archive.label(recogniser, shard)
+            archive.label(recogniser, shard, store)
         archive.finish()
         return [f for f in output.glob("*.parquet") if before.get(f) != f.stat().st_ino]
 
     assert archive.plan(trained.bundle, 3) == [0, 1, 2]
-    archive.label(recogniser, 1)
+    archive.label(recogniser, 1, store)
     with pytest.raises(UserError, match="is missing"):
         archive.finish()
     assert 0 < len(bring_up_to_date()) < len(list(output.glob("*.parquet")))

@@ -7,7 +7,7 @@ import sys
 import pytest
 import requests
 
-from os2e.pipeline.photos import STAGES
+from os2e.pipeline.photos import PHOTOS
 
 from conftest import EVENTS
 from runs import OS2E, command, contents
@@ -44,7 +44,7 @@ def test_a_newcomers_first_run_on_the_smoke_presets_pretrained_network(tmp_path)
     )
     assert [line.split()[0] for line in done.stderr.splitlines() if "done in" in line] == [
         "plan",
-        *STAGES,
+        *PHOTOS.stage_names,
     ]
     assert "data regime is left out" in done.stderr
     assert len(done.stderr.splitlines()) < 20

@@ -8,7 +8,7 @@ from os2e.backbones.heads import Head
 from os2e.backbones.tensors import load_modules
 from os2e.data.dataset import POSITIVE, Dataset, Item
 from os2e.data.folds import deal_folds
-from os2e.inference.view_scores import load_view_scores
+from os2e.inference.view_scores import ViewScores
 from os2e.transfer.members import FINAL, fit_without, plan_fits
 
 from runs import only_plan, run_components
@@ -31,15 +31,15 @@ def test_each_fit_leaves_out_its_fold_and_keeps_every_event(tmp_path, seed):
 
 def test_each_photo_is_scored_by_the_fit_that_left_it_out(photos, small):
     run = run_components(photos, small, "training.folds=5", "response_views.ratios=[keep]")
-    reading, rows = load_view_scores([run.output("infer/objects/frozen/val")], None)
-    assert rows.tolist() == list(range(64))
-    features = torch.from_numpy(reading.features["objects"][:, 0]).float()
+    scored = ViewScores.load(run.output("infer/objects/frozen/val"))
+    assert scored.rows.tolist() == list(range(64))
+    features = torch.from_numpy(scored.features["objects"][:, 0]).float()
 
     for fold in range(5):
         state = load_modules(run.output("probe/objects") / fit_without(fold) / "probe.safetensors")
         scores = Head.stored(state["head"]).probabilities(features)
-        gaps = np.abs(scores.detach().numpy() - reading.scores["objects/probe"][:, 0]).max(axis=1)
-        assert gaps[reading.folds == fold].max() < gaps[reading.folds != fold].mean()
+        gaps = np.abs(scores.detach().numpy() - scored.scores["objects/probe"][:, 0]).max(axis=1)
+        assert gaps[scored.folds == fold].max() < gaps[scored.folds != fold].mean()
 
     members = run.summary.val_members
     assert run.summary.metrics["val_mean_accuracy"] >= members["objects/probe"].mean_accuracy

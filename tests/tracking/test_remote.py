@@ -11,6 +11,7 @@ import os2e
 from os2e.planning.jobs import stage_runs_of
 from os2e.tracking.models import find_bundle
 from os2e.tracking.pruning import prune
+from os2e.tracking.runs import stop_run
 from os2e.tracking.store import connect
 
 from runs import command, contents, only_plan, run_components
@@ -30,12 +31,12 @@ def test_artifacts_also_travel_through_an_mlflow_servers_proxy(
         assert contents(find_bundle(run_id)) == contents(
             next((tmp_path / "store").glob(f"*/{run_id}/*/model/data/bundle"))
         )
-        next((tmp_path / "store").rglob("codes.npy")).unlink()
+        next((tmp_path / "store").rglob("study.npz")).unlink()
         again = only_plan(photos, small)
-        assert again.redone_stages >= {"soft-codes", "finetune"}
+        assert again.redone_stages >= {"select", "soft-codes", "finetune"}
         assert "responses" not in again.redone_stages
 
-        connect().set_status(again.plan.run_id, "KILLED")
+        stop_run(connect(), again.plan.run_id, "KILLED")
         prune(connect(), stage_runs_of, keep=0, dry_run=False)
         assert contents(tmp_path / "store") == {}
 

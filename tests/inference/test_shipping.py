@@ -49,7 +49,7 @@ def assert_same(answers, expected):
 def test_the_bundle_is_json_and_safetensors_and_names_its_licences(trained):
     assert {file.suffix for file in trained.bundle.rglob("*.*")} == {".json", ".safetensors"}
     manifest = json.loads((trained.bundle / "bundle.json").read_bytes())
-    assert manifest["format_version"] == 2
+    assert manifest["format_version"] == 3
     assert [stream["licence"] for stream in manifest["streams"]] == ["mit", "not stated"]
 
 
@@ -67,9 +67,7 @@ def test_one_files_bytes_are_one_file(trained, files, expected):
     recogniser, content = os2e.load(trained.bundle), files[0].read_bytes()
     for given in (content, bytearray(content), [memoryview(content)]):
         assert_same(recogniser.predict_bytes(given), expected[:1])
-    assert_same(recogniser.predict_files(files[0]), expected[:1])
-    with pytest.raises(TypeError, match="use predict_bytes"):
-        recogniser.predict(content)
+    assert_same(recogniser.predict(content), expected[:1])
     for path in (files[0], [str(files[0])]):
         with pytest.raises(TypeError, match=r"use predict$"):
             recogniser.predict_bytes(path)
@@ -157,7 +155,7 @@ def test_a_damaged_or_newer_bundle_is_refused_with_its_cause(trained, tmp_path):
         weights.write_bytes(weights.read_bytes()[:100])
     with pytest.raises(UserError, match="damaged"):
         os2e.load(bundle)
-    (bundle / "bundle.json").write_text('{"format_version": 3}')
+    (bundle / "bundle.json").write_text('{"format_version": 4}')
     with pytest.raises(UserError, match="upgrade os2e"):
         os2e.load(bundle)
 
@@ -218,8 +216,8 @@ def test_the_server_agrees_and_takes_only_bytes_up_to_its_limit(trained, files, 
             replies = list(clients.map(post, [file.read_bytes() for file in files]))
         assert_same([reply.json() for reply in replies], expected)
         assert "because" in post(files[0].read_bytes(), "?explain=true").json()
-        glanced = os2e.load(trained.bundle).predict(files[0], fast=True)
-        assert_same([post(files[0].read_bytes(), "?fast=true").json()], glanced)
+        fast = os2e.load(trained.bundle).predict(files[0], fast=True)
+        assert_same([post(files[0].read_bytes(), "?fast=true").json()], fast)
         assert post(bytes(files[0])).status_code == 422
         assert post(bytes(10**6 + 1)).status_code == 413
         assert post(iter([bytes(10**6), b"undeclared"])).status_code == 413
@@ -233,12 +231,12 @@ def test_a_huge_photo_holds_up_no_ordinary_one(trained, files, expected, monkeyp
     decoding, released = threading.Event(), threading.Event()
 
     def held_up(content, short_side):
-        if content == huge:
+        if content.getvalue() == huge:
             decoding.set()
             assert released.wait(60)
         return decode(content, short_side)
 
-    monkeypatch.setattr("os2e.inference.recogniser.decode", held_up)
+    monkeypatch.setattr("os2e.inference.photo_batches.decode", held_up)
     with (
         TestClient(create_app(recogniser, max_bytes=10**6)) as client,
         ThreadPoolExecutor() as pool,

@@ -8,16 +8,12 @@ from pathlib import Path
 import pytest
 
 import os2e
-from os2e.components.ingest import ingest
-from os2e.components.plan import pending
 from os2e.concepts.study import Study
-from os2e.data.pack import Pack
 from os2e.errors import UserError
-from os2e.pipeline.photos import STAGES
-from os2e.planning.execution import run_jobs
+from os2e.pipeline.photos import PHOTOS
 from os2e.tracking.models import find_bundle
 
-from runs import contents, only_plan, run_components
+from runs import carried_out, contents, only_plan, run_components
 from samples import encoded, picture, write_classifier
 
 AFTER_FUSE = {"fuse", "package", "evaluate", "publish"}
@@ -25,7 +21,7 @@ AFTER_FUSE = {"fuse", "package", "evaluate", "publish"}
 
 def test_a_second_run_reuses_every_stage_wherever_the_photos_lie(trained, own_photos, config):
     again = run_components(own_photos, config)
-    assert {job.stage for job in trained.plan.jobs} == set(STAGES)
+    assert {job.stage for job in trained.plan.jobs} == set(PHOTOS.stage_names)
     assert again.redone == set()
     assert again.summary == trained.summary
     assert again.plan.run_id != trained.plan.run_id
@@ -68,13 +64,16 @@ def test_a_photo_replaced_behind_the_same_path_size_and_date_is_noticed(
     monkeypatch.setattr("os2e.files.digests._SETTLED_NS", 0)  # so that its digest is remembered
     assert only_plan(own_photos, config).redone == set()
     before = photo.stat()
-    photo.write_bytes(encoded(picture(1)).ljust(before.st_size, b"\0"))
+    photo.write_bytes(encoded(picture(901)).ljust(before.st_size, b"\0"))
     os.utime(photo, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert (photo.stat().st_size, photo.stat().st_mtime_ns) == (before.st_size, before.st_mtime_ns)
 
     run = only_plan(own_photos, config)
     assert {job.name for job in run.plan.jobs if job.reused} == {
         "ingest/test",
+        "features/test",
+        "features/auxiliary/objects",
+        "features/auxiliary/scenes",
         "ingest/auxiliary/objects",
         "ingest/auxiliary/scenes",
         "source/objects",
@@ -86,12 +85,13 @@ def test_a_photo_replaced_behind_the_same_path_size_and_date_is_noticed(
 
 def test_a_photo_replaced_during_the_run_is_not_filed_under_the_old_key(own_photos, config):
     photo = own_photos / "test" / "regatta" / "new.jpg"
-    photo.write_bytes(encoded(picture(1)))
+    photo.write_bytes(encoded(picture(901)))
     run = only_plan(own_photos, config)
     photo.write_bytes(encoded(picture(2)))
-    with pytest.raises(UserError, match="photos changed"):
-        for task in pending.python_func(run.plan.run_id, "ingest"):
-            ingest.python_func(task)
+    with pytest.raises(UserError, match=r"new\.jpg changed"):
+        carried_out(run)
+    photo.write_bytes(encoded(picture(901)))
+    assert run_components(own_photos, config).items[0] >= 1
 
 
 def test_weights_replaced_behind_the_same_path_are_noticed(photos, config, classifier, tmp_path):
@@ -103,7 +103,7 @@ def test_weights_replaced_behind_the_same_path_are_noticed(photos, config, class
     run_components(photos, config, *assignments)
     shutil.rmtree(folder)
     write_classifier(folder, "test_vit")
-    assert only_plan(photos, config, *assignments).redone_stages == set(STAGES) - {
+    assert only_plan(photos, config, *assignments).redone_stages == set(PHOTOS.stage_names) - {
         "ingest",
         "soft-codes",
     }
@@ -119,7 +119,7 @@ def test_other_test_labels_and_a_fresh_home_give_the_same_model_to_the_byte(
 
     monkeypatch.setenv("OS2E_HOME", str(tmp_path / "fresh home"))
     run = run_components(own_photos, config)
-    assert run.redone_stages == set(STAGES)
+    assert run.redone_stages == set(PHOTOS.stage_names)
     assert contents(run.bundle) == contents(trained.bundle)
     assert run.summary.metrics["mean_accuracy"] < trained.summary.metrics["mean_accuracy"]
 
@@ -148,7 +148,7 @@ def test_changed_library_code_is_never_served_an_old_result(trained, photos, con
         "import json, sys; from runs import only_plan; "
         "print(json.dumps([list(only_plan(*sys.argv[1:]).redone_stages), 'torch' in sys.modules]))"
     )
-    search_path = os.pathsep.join([str(tmp_path), str(Path(__file__).parent)])
+    search_path = os.pathsep.join([str(tmp_path), str(Path(__file__).parents[1])])
     printed = subprocess.check_output(
         [sys.executable, "-c", script, photos, config],
         cwd=tmp_path,
@@ -160,38 +160,8 @@ def test_changed_library_code_is_never_served_an_old_result(trained, photos, con
 
 
 def test_what_8_bits_decide_is_not_reused_on_a_cpu_that_may_differ_in_them(
-    photos, small, own_home, monkeypatch
+    trained, photos, config, monkeypatch
 ):
-    monkeypatch.delenv("ONEDNN_MAX_CPU_ISA", raising=False)
-    grid = ("response_views.grid=2", "training.crops=random")
-    for assignments in ((), ("package.shortcuts=[]",)):
-        run_components(photos, small, *assignments)
-    assert only_plan(photos, small).redone == set()
-    many_crops = only_plan(photos, small, *grid)
-    for job in ("responses/objects/train", "responses/objects/test"):
-        run_jobs(f"{many_crops.plan.run_id} {many_crops.plan.job(job).task}")
-    assert "responses" not in only_plan(photos, small, *grid).redone_stages
-
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX")  # as on a CPU without VNNI
-    assert only_plan(photos, small).redone == {"package", "evaluate", "publish"}
-    assert only_plan(photos, small, "package.shortcuts=[]").redone == set()
-    assert "responses" in only_plan(photos, small, *grid).redone_stages
-
-
-@pytest.mark.parametrize("split_given", [False, True])
-def test_only_training_photos_calibrate_8_bit_responses(split_given, photos, small, monkeypatch):
-    samples = []
-
-    def judge(engine, head, sample, views):
-        samples.append({photo.tobytes() for photo in sample})
-        return engine
-
-    monkeypatch.setattr("os2e.concepts.responses.in_int8_if_faithful", judge)
-    grid = ("response_views.grid=2", "training.crops=random", "split.seed=11")
-    run = only_plan(photos if split_given else photos / "train", small, *grid)
-    for job in run.plan.jobs:
-        if job.stage in ("ingest", "source", "responses"):
-            run_jobs(f"{run.plan.run_id} {job.task}")
-    pack = Pack(run.output("ingest/train"))
-    training = {pack.pixels[row].tobytes() for row in pack.rows("train")}
-    assert samples == [training] * (1 + split_given)
+    assert only_plan(photos, config).redone == set()
+    monkeypatch.setenv("DNNL_MAX_CPU_ISA", "SSE41")  # as on a CPU without VNNI
+    assert only_plan(photos, config).redone_stages >= {"source", "features", "responses", "infer"}

@@ -10,15 +10,15 @@ from os2e.cli.cluster_options import Destination, Pods
 from os2e.cli.submit import submit
 from os2e.errors import UserError
 from os2e.pipeline.cluster import Cluster
-from os2e.pipeline.labels import label_pipeline
-from os2e.pipeline.photos import STAGES, photo_pipeline
+from os2e.pipeline.dags import label_pipeline
+from os2e.pipeline.photos import photo_pipeline
 from os2e.pipeline.presets import load_settings
 from os2e.pipeline.requests import run_requests
 from os2e.pipeline.submission import compile_pipeline
 from os2e.pipeline.sweeps import sweep_pipeline
 
 from kfp_api import kfp_api, pods_of
-from runs import command
+from runs import command, only_plan
 from servers import free_port
 
 DATA = "s3://archive/events"
@@ -37,7 +37,20 @@ def compiled(tmp_path_factory):
             "--gpu-image",
             "registry/os2e:1-cuda",
         ),
-        *("--gpus", "finetune=4", "--memory", "6Gi", "--memory", "finetune=64Gi", "--shards", 3),
+        *(
+            "--gpus",
+            "finetune=4",
+            "--memory",
+            "6Gi",
+            "--memory",
+            "package=9Gi",
+            "--memory",
+            "fuse=7Gi",
+            "--memory",
+            "finetune=64Gi",
+            "--shards",
+            3,
+        ),
         *("--node-selector", "pool=ml", "--gpu-node-selector", "card=h100", "--retries", 5),
         *("--gpu-toleration", "nvidia.com/gpu:NoSchedule", "--toleration", "spot=yes"),
         *("--pull-secret", "pull", "--s3-secret", "my-s3", "--parallelism", 7),
@@ -60,7 +73,7 @@ def test_each_stages_pod_asks_for_what_the_options_say(compiled):
     for name, pod in pods_of(platform).items():
         has_gpu, limit = bool(gpus[name]), containers[name]["resources"]["resourceMemoryLimit"]
         assert containers[name]["image"] == "registry/os2e:1" + "-cuda" * has_gpu
-        assert limit == ("64Gi" if name == "exec-finetune" else "6Gi")
+        assert limit == {"exec-finetune": "64Gi", "exec-fuse": "9Gi"}.get(name, "6Gi")
         assert pod["nodeSelector"]["labels"] == {"pool": "ml"} | (
             {"card": "h100"} if has_gpu else {}
         )
@@ -74,12 +87,28 @@ def test_kfps_cache_is_off_and_nothing_is_installed_or_revealed(compiled):
     spec = next(yaml.safe_load_all(text))
     tasks = spec["root"]["dag"]["tasks"].values()
     loops = [task["iteratorPolicy"] for task in tasks if "parameterIterator" in task]
-    assert loops == [{"parallelismLimit": 7}] * (len(STAGES) + 2)
+    assert loops == [{"parallelismLimit": 7}] * 3
     assert text.count("maxRetryCount: 5") == len(spec["deploymentSpec"]["executors"])
     for unwanted in ("enableCache: true", "pip install", "never-to-be-seen"):
         assert unwanted not in text
     shown = spec["components"]["comp-finish"]["outputDefinitions"]["artifacts"].values()
     assert {a["artifactType"]["schemaTitle"] for a in shown} == {"system.HTML", "system.Metrics"}
+
+
+def test_the_seven_components_are_chained_and_a_run_starts_few_pods(
+    compiled, photos, config, own_home
+):
+    spec = next(yaml.safe_load_all(compiled.read_text()))
+    seven = ["responses", "select", "soft-codes", "finetune", "infer", "fuse", "evaluate"]
+    assert {f"comp-{name}" for name in seven} <= spec["components"].keys()
+    tasks = spec["root"]["dag"]["tasks"]
+    assert sum(not task.get("dependentTasks") for task in tasks.values()) == 1
+
+    # A driver, two pods a task, one a loop, and three an iteration.
+    idle = 1 + sum(1 if "parameterIterator" in task else 2 for task in tasks.values())
+    jobs = only_plan(photos, config).plan.jobs  # two streams, three regimes each
+    iterations = {job.task for job in jobs if job.component in ("responses", "finetune", "infer")}
+    assert idle <= 25 and idle + 3 * len(iterations) <= 60
 
 
 def dangling(spec):

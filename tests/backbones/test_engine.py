@@ -1,12 +1,14 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from os2e.backbones.engine import Engine, Readout
+from os2e.backbones import int8
+from os2e.backbones.engine import Engine
 from os2e.backbones.sources import build_source
-from os2e.backbones.trunk import cut
-from os2e.backbones.views import PAPER_VIEWS, View, crop_starts, crop_windows
+from os2e.backbones.views import CENTRE_CROP, PAPER_VIEWS, View, crop_starts, crop_windows
 
 from samples import as_input, picture
 
@@ -22,9 +24,9 @@ DEVICES = [
 
 def read(settings, photos, *, exact=False, pooled=False, device="cpu", views=PAPER_VIEWS.all):
     source = build_source(settings)
-    engine = Engine(cut(source, 1), torch.device(device), exact=exact)
+    engine = Engine(source, 1, torch.device(device), exact=exact)
     engine = engine.pooling() if pooled else engine
-    readout = Readout(engine.top, source.head.to(device).probabilities)
+    readout = engine.responses
     return engine.read(photos, views, {"p": readout})["p"]
 
 
@@ -67,6 +69,19 @@ def test_a_photos_scores_do_not_depend_on_its_batch(classifier, clip):
         views = [View("keep", 256, 3), View("square", 224, 1)]
         alone = np.concatenate([read(settings, [p], views=views, pooled=True) for p in PHOTOS])
         assert read(settings, PHOTOS, views=views, pooled=True) == pytest.approx(alone, abs=1e-5)
+
+
+def test_no_bit_of_a_repeatable_output_depends_on_its_batch(classifier, clip):
+    photos = [np.asarray(picture(seed)) for seed in range(11)]
+    for settings in (classifier[0], clip[0]):
+        source = build_source(settings)
+        engine = Engine(source, 1, torch.device("cpu"), ranges=int8.fixed_ranges(source))
+        readouts = {"embedding": engine.embedding, "activations": engine.activations}
+        outputs = partial(engine.outputs, view=CENTRE_CROP, readouts=readouts, repeatable=True)
+        together = outputs(photos)
+        for some in ([3], [10, 0, 5], list(range(11))[::-1]):
+            for name, values in outputs([photos[row] for row in some]).items():
+                assert np.array_equal(values, together[name][some])
 
 
 def test_crop_geometry_on_a_case_worked_on_paper():

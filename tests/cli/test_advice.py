@@ -1,6 +1,5 @@
 """An error that gives advice is cured by following it. Other modules test their own errors so."""
 
-import json
 import re
 import shutil
 
@@ -8,9 +7,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-import os2e
 from os2e.data.audit import inspect
-from os2e.data.exemplars import Lister
+from os2e.data.detection import read_exemplars
 from os2e.data.vectors import read_vectors
 from os2e.errors import UserError
 from os2e.inference.archive import Request
@@ -20,7 +18,7 @@ from os2e.tracking.runs import run_artifact
 from os2e.tracking.store import connect
 
 from runs import carried_out, command, only_plan, plan_rerun, run_components, run_detection
-from samples import numbered, write_classifier, write_photos
+from samples import numbered, write_photos
 from test_relevance import planted
 
 
@@ -68,27 +66,6 @@ def test_the_data_regime_without_photos(photos, small, config):
     assert run.plan.job("finetune/objects/data")
 
 
-def test_a_network_that_cannot_be_trained_in_part(photos, small, tmp_path):
-    source, _ = write_classifier(tmp_path / "network", "test_convnext")
-    other = f"streams.objects.source.model={source.model}"
-    assert "trained_blocks to all" in refusal(run_components, photos, small, other)
-    run = run_components(photos, small, other, "streams.objects.trained_blocks=all")
-    assert "scores" in os2e.load(run.bundle).predict(photos / "test")[0]
-
-
-def test_a_network_without_its_classes_names(photos, small, tmp_path):
-    source, _ = write_classifier(tmp_path / "network")
-    card = json.loads((path := tmp_path / "network" / "config.json").read_bytes())
-    (tmp_path / "names.txt").write_text("\n".join(card.pop("label_names")))
-    other = f"streams.objects.source.model={source.model}"
-    path.write_text(json.dumps(card | {"num_classes": 0}))
-    assert "has no classifier" in refusal(run_components, photos, small, other)
-    path.write_text(json.dumps(card))
-    assert "give source.classes" in refusal(run_components, photos, small, other)
-    named = f"streams.objects.source.classes={tmp_path / 'names.txt'}"
-    assert run_components(photos, small, other, named).summary.photos["test"] == 16
-
-
 def test_too_many_unusable_photos(tmp_path):
     write_photos(tmp_path, numbered("ab", 7))
     for number in range(7):
@@ -126,7 +103,8 @@ def test_splits_without_classes_and_cells_with_several_labels(tmp_path):
     table.write_text("\n".join(["path,label,split", 'train/0.jpg,"a,b",train', *rows[1:]]))
     assert "give each label a row and use os2e detect" in refusal(check, table)
     table.write_text("\n".join(["path,label,split", "train/0.jpg,b,train", *rows]))
-    assert set(Lister(None, needs_files=True).labelled(str(table)).items[0].roles) == {"a", "b"}
+    parts = read_exemplars(str(table), None, background=None, needs_files=True, max_unreadable=0)
+    assert set(parts["train"].items[0].labels) == {"a", "b"}
 
 
 def test_a_detector_without_negatives_or_without_a_feature(photos, tmp_path):

@@ -8,11 +8,14 @@ from PIL import Image
 from os2e.backbones.engine import Engine
 from os2e.backbones.heads import Head
 from os2e.backbones.sources import build_source
-from os2e.backbones.trunk import cut
-from os2e.data.datasets import list_photos
-from os2e.data.ingest import ingest
+from os2e.data.recognition import read_photos
 from os2e.data.settings import PhotoSettings
 from os2e.errors import UserError
+from os2e.features.filling import StoredFeatures, Writer, fill
+from os2e.features.photos import PhotoExtractor
+from os2e.features.settings import BackboneSettings, StreamFeatures
+from os2e.features.store import FeatureStore
+from os2e.features.stored_photos import StoredPhotos
 from os2e.transfer.crops import random_crop, random_crops
 from os2e.transfer.regimes import Data, Knowledge, auxiliary_classes
 from os2e.transfer.schedules import cosine_decay, step_count, step_decay
@@ -25,20 +28,28 @@ PAPER_LIKE = TrainingSettings(optimizer="sgd", schedule="step", steps=3, batch_s
 
 
 @pytest.fixture(scope="module")
-def pack(photos, tmp_path_factory):
-    listed = list_photos(str(photos), PhotoSettings()).photos
-    return ingest(listed, tmp_path_factory.mktemp("pack"), PhotoSettings())
+def stored(photos, classifier, tmp_path_factory):
+    """The photos' labels, and their pixels in a feature store."""
+    dataset = read_photos(str(photos), PhotoSettings()).digested()
+    engine = Engine(build_source(classifier[0]), "all", torch.device("cpu"))
+    backbone = BackboneSettings(trained_blocks="all", device="cpu", exact=False, int8=False)
+    kept = StreamFeatures(backbone=backbone, views=[], activations=False, pixels=True)
+    store = FeatureStore(tmp_path_factory.mktemp("features"))
+    filled = fill(Writer(store), PhotoExtractor({"a": engine}, {"a": kept}, 256), dataset.items)
+    return dataset.labels(), StoredPhotos(StoredFeatures(store, filled), "a", dataset.digests())
 
 
 @pytest.fixture(scope="module")
-def train(classifier, pack):
+def train(classifier, stored):
+    labels, photos = stored
+
     def train(regime=None, weight=0.0, settings=PAPER_LIKE, rate=0.01, device="cpu"):
         """The whole trunk's state before and after, and the loss curves."""
         source = build_source(classifier[0])
-        engine = Engine(cut(source, "all"), torch.device(device))
-        crops, rows = random_crops(engine, pack), np.arange(len(pack))
+        engine = Engine(source, "all", torch.device(device))
+        crops, rows = random_crops(engine, photos), np.arange(len(labels))
         second = source.head.restricted([0, 1, 2])
-        codes = np.random.default_rng(0).dirichlet(np.ones(3), len(pack)).astype(np.float32)
+        codes = np.random.default_rng(0).dirichlet(np.ones(3), len(labels)).astype(np.float32)
         auxiliary = {
             None: None,
             "knowledge": Knowledge(second, weight, codes),
@@ -48,7 +59,7 @@ def train(classifier, pack):
         before = copy.deepcopy(engine.top.state_dict())
         head, examples = (
             Head(start, np.zeros(4), unit=False).to(device),
-            Examples(crops, rows, pack.labels()),
+            Examples(crops, rows, labels),
         )
         curves = finetune(
             engine.top, head, examples, auxiliary, settings, learning_rate=rate, seed=0

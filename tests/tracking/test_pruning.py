@@ -22,6 +22,7 @@ from os2e.tracking.runs import all_runs, stop_run
 from os2e.tracking.store import connect
 
 from runs import Run, carried_out, command, contents, only_plan, plan_rerun, run_components
+from samples import write_photos
 
 ALPHAS = (0.1, 0.2, 0.3)
 
@@ -255,3 +256,34 @@ def test_a_stage_that_a_run_picks_up_while_prune_is_deciding_is_kept(three, phot
     assert prune(store, stages_of, keep=1, dry_run=False).runs == ids(three[1], three[0])
     assert started[0].redone == set()
     assert_whole(carried_out(started[0]))
+
+
+def test_features_go_once_no_run_refers_to_them_and_an_archives_only_if_asked(
+    three, own_photos, small, own_home, tmp_path
+):
+    def stored():
+        return set(os.listdir(own_home / "features"))  # noqa: PTH208
+
+    shared = stored()
+    write_photos(own_photos / "train" / "007", ["new.jpg"], first_seed=400)
+    edited, archive = (
+        run_components(own_photos, small),
+        write_photos(tmp_path / "archive", ["a.jpg"], 401),
+    )
+    with_new = stored()
+    command("predict", edited.bundle, archive, "--output", tmp_path / "labels")
+    archived = stored() - with_new
+    assert shared < with_new and archived
+
+    (own_home / "features" / f".{min(shared).replace('v1.', 'v1.0')}.0.os2e-partial").touch()
+    connect().client.delete_run(edited.plan.run_id)
+    under_way = only_plan(own_photos / "train", small)
+    pruned()
+    assert with_new <= stored()
+
+    stop_run(connect(), under_way.plan.run_id, "KILLED")
+    assert pruned().freed_bytes > 0
+    assert stored() == shared | archived
+    assert_whole(three[0])
+    pruned(keep=0, archives=True)
+    assert stored() == set()

@@ -71,7 +71,7 @@ def test_a_wrong_setting_is_named_with_the_way_out(assignment, message):
 
 
 def test_every_setting_is_in_the_manual():
-    manual = (Path(__file__).parents[1] / "docs" / "settings.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
     keys = [key for key, _ in flattened(load_settings().model_dump(mode="json"))]
     missing = [
         key

@@ -123,8 +123,8 @@ def test_the_best_moment_is_where_the_event_happens(detected, tmp_path):
 
 def test_shards_give_the_same_detector(detected, clips, network, tmp_path, own_home):
     twice = shutil.copytree(clips, tmp_path / "clips")
-    for copy in "abcd":
-        shutil.copytree(clips / "test", twice / "test" / "background" / copy)
+    for seed in range(100, 126):
+        write_film(twice / "test" / "background" / f"{seed}.mp4", rolling(seed, (0, 0), 8))
     run = run_detection(twice, config=network, shards=2)
     assert "features/test/shard-2-of-2" in run.redone
     assert contents(run.bundle) == contents(detected.bundle)
@@ -245,7 +245,7 @@ def test_an_event_with_no_negatives_is_refused_before_any_work(tmp_path):
 
 @pytest.mark.parametrize("preset", all_presets(DetectionSettings))
 def test_each_preset_loads_and_its_settings_are_in_the_manual(preset):
-    manual = (Path(__file__).parents[1] / "docs" / "detection-settings.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "detection-settings.md").read_text()
     settings = resolve(DetectionSettings, all_presets(DetectionSettings)[preset])
     keys = [key for key, _ in flattened(settings.model_dump(mode="json", exclude={"streams"}))]
     assert [key for key in keys if f"`{key}`" not in manual] == []

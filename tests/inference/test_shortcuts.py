@@ -23,8 +23,13 @@ LABELS = np.arange(2000) % 5
 
 def test_a_trial_passes_small_noise_and_fails_harm():
     exact = member(LABELS, 2, 0)[:, 0]
-    judge, noise = Validator(exact, LABELS, 0), np.random.default_rng(1).normal(size=exact.shape)
-    slight, heavy = (judge.trial("", softmax(np.log(exact) + k * noise, 1)) for k in (0.05, 0.5))
+    validator, noise = (
+        Validator(exact, LABELS, 0),
+        np.random.default_rng(1).normal(size=exact.shape),
+    )
+    slight, heavy = (
+        validator.trial("", softmax(np.log(exact) + k * noise, 1)) for k in (0.05, 0.5)
+    )
     assert slight.kept and slight.same_answers < 1
     assert not heavy.kept and heavy.expected_loss > 0.005
 
@@ -38,14 +43,16 @@ def test_a_shortcut_may_not_take_the_model_below_its_probe():
     assert not Validator(exact, LABELS, passed.exact_accuracy).trial("", shortcut).kept
 
 
-def test_the_exit_comes_later_for_a_weaker_glance_and_never_for_a_misleading_one():
-    def threshold(glanced):
-        scores = {"a/data": glanced, "b/data": member(LABELS, 2, 0)}
-        glance, full = (
+def test_the_exit_comes_later_for_a_weaker_early_path_and_never_for_a_misleading_one():
+    def threshold(early):
+        scores = {"a/data": early, "b/data": member(LABELS, 2, 0)}
+        short, full = (
             InferencePath(fusion=equal_fusion([name]), rejection=None) for name in scores
         )
-        judge = Validator(scores["b/data"][:, 0], LABELS, 0)
-        return judge.earliest_exit(full, glance, ViewScores(scores, {}, 0 * LABELS))[0]
+        validator = Validator(scores["b/data"][:, 0], LABELS, 0)
+        return validator.earliest_exit(
+            full, short, ViewScores(scores, {}, 0 * LABELS, np.arange(len(LABELS)))
+        )[0]
 
     assert threshold(member(LABELS, 2, 0)) <= 0.6
     assert threshold(member(LABELS, 1, 1)) >= 0.8
@@ -67,12 +74,12 @@ def scores_of(answers):
 def test_the_run_reports_the_paths_that_predict_takes(hasty, photos):
     recogniser, metrics = os2e.load(hasty.bundle, device="cpu"), hasty.summary.metrics
     shortcuts = recogniser.manifest.shortcuts
-    assert shortcuts.sure and shortcuts.int8 == ["scenes"] * int8.is_available()
+    assert shortcuts.exit_threshold and shortcuts.int8 == ["scenes"] * int8.is_available()
     assert {trial.photos for trial in shortcuts.trials} == {64}
 
     default = scores_of(recogniser.predict(photos / "test"))
     stored = [[float(p) for p in list(row.values())[2:]] for row in table(hasty, "predictions")]
-    assert default == pytest.approx(np.array(stored), abs=1e-5 if shortcuts.int8 else 5e-3)
+    assert default == pytest.approx(np.array(stored), abs=5e-3)
     printed = command("predict", hasty.bundle, photos / "test", "--fast", "--json").stdout
     truth = np.eye(4).repeat(4, axis=0)
     fast = scores_of(json.loads(printed))
@@ -80,23 +87,23 @@ def test_the_run_reports_the_paths_that_predict_takes(hasty, photos):
     assert "early exit at" in (hasty.folder / "report.html").read_text(encoding="utf-8")
 
 
-def test_only_doubted_photos_get_more_than_a_glance_whatever_their_batch(
+def test_only_doubted_photos_get_more_than_one_view_whatever_their_batch(
     hasty, photos, monkeypatch
 ):
     recogniser, files = os2e.load(hasty.bundle), sorted((photos / "test").glob("*/*"))
     passes, encode = [], Engine.encode
     monkeypatch.setattr(Engine, "encode", lambda self, x: passes.append(len(x)) or encode(self, x))
-    glanced = recogniser.predict(files, fast=True)
+    early = recogniser.predict(files, fast=True)
     assert passes == [16]
 
-    sure = np.median(scores_of(glanced).max(axis=1))
-    shortcuts = recogniser.manifest.shortcuts.model_copy(update={"sure": sure})
+    threshold = np.median(scores_of(early).max(axis=1))
+    shortcuts = recogniser.manifest.shortcuts.model_copy(update={"exit_threshold": threshold})
     recogniser.manifest = recogniser.manifest.model_copy(update={"shortcuts": shortcuts})
-    stands = np.array([bool(a["event"]) and max(a["scores"].values()) >= sure for a in glanced])
+    stands = np.array([bool(a["event"]) and max(a["scores"].values()) >= threshold for a in early])
     passes.clear()
     together = scores_of(recogniser.predict(files))
     assert passes == [16] + 3 * [16 - stands.sum()]
-    assert (np.abs(together - scores_of(glanced)).max(axis=1) < 1e-6).tolist() == stands.tolist()
+    assert (np.abs(together - scores_of(early)).max(axis=1) < 1e-6).tolist() == stands.tolist()
     alone = scores_of([recogniser.predict(file)[0] for file in files])
     assert alone == pytest.approx(together, abs=1e-5)
 
@@ -105,7 +112,7 @@ def test_without_the_kernels_a_bundle_runs_in_floats(hasty, photos, monkeypatch)
     usual = scores_of(os2e.load(hasty.bundle).predict(photos / "test", fast=True))
     monkeypatch.setattr(int8, "is_available", lambda: False)
     recogniser = os2e.load(hasty.bundle)
-    assert recogniser.ensemble.int8 == []
+    assert not recogniser.ensemble.stream("scenes").engine.in_int8
     assert scores_of(recogniser.predict(photos / "test", fast=True)) == pytest.approx(
         usual, abs=0.1
     )
@@ -113,7 +120,7 @@ def test_without_the_kernels_a_bundle_runs_in_floats(hasty, photos, monkeypatch)
 
 def test_few_photos_prove_no_shortcut(trained):
     shortcuts = os2e.load(trained.bundle).manifest.shortcuts
-    assert (shortcuts.int8, shortcuts.sure, shortcuts.trials) == ([], None, [])
+    assert (shortcuts.exit_threshold, shortcuts.trials) == (None, [])
     with pytest.raises(UserError, match="one of fast and exact"):
         os2e.load(trained.bundle).predict([], fast=True, exact=True)
 

@@ -1,0 +1,107 @@
+"""The feature store's files, under damage, rival writers and kills."""
+
+import multiprocessing
+import os
+import signal
+
+import numpy as np
+import pytest
+
+from os2e.errors import DamagedError
+from os2e.features.store import FeatureStore, Table
+from os2e.files import storage
+
+KEY, OTHER = "a" * 64, "b" * 64
+
+
+def feature(item):
+    return np.random.default_rng(int(item)).normal(size=(int(item) % 3, 5)).astype(np.float16)
+
+
+def append(folder, items):
+    FeatureStore(folder).append(KEY, {str(item): feature(item) for item in items}, "me")
+
+
+def table(folder, key=KEY):
+    return FeatureStore(folder).tables([key])[key]
+
+
+def assert_right(found, items):
+    items = [str(item) for item in items]
+    assert found.has(items).all()
+    for item, array in zip(items, found.read(items), strict=True):
+        assert array.dtype == np.float16 and np.array_equal(array, feature(item))
+
+
+def test_arrays_come_back_by_item_in_any_order_from_their_own_table(tmp_path):
+    append(tmp_path, range(10))
+    append(tmp_path, range(5, 30))
+    assert_right(table(tmp_path), [29, 0, 7, 7, 12])
+    assert table(tmp_path).has(["3", "30"]).tolist() == [True, False]
+    assert not table(tmp_path, OTHER).has(["3"]).any()
+    with pytest.raises(DamagedError):
+        table(tmp_path).read(["30"])
+
+
+def append_many(folder, start):
+    for first in range(start, start + 200, 10):
+        append(folder, range(first, first + 10))
+
+
+def test_two_writers_at_once_lose_nothing(tmp_path):
+    context = multiprocessing.get_context("spawn")
+    writers = [context.Process(target=append_many, args=[tmp_path, start]) for start in (0, 100)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    assert [writer.exitcode for writer in writers] == [0, 0]
+    assert_right(table(tmp_path), range(300))
+
+
+def append_until_killed(folder, renames):
+    """SIGKILL when a file is written but has not got its name yet."""
+    replace = storage.Path.replace
+
+    def counted(path, target):
+        nonlocal renames
+        if not (renames := renames - 1):
+            os.kill(os.getpid(), signal.SIGKILL)
+        replace(path, target)
+
+    storage.Path.replace = counted
+    append_many(folder, 0)
+
+
+@pytest.mark.parametrize("renames", [3, 4])
+def test_a_killed_writer_leaves_whole_shards_or_none(tmp_path, renames):
+    context = multiprocessing.get_context("spawn")
+    (writer := context.Process(target=append_until_killed, args=[tmp_path, renames])).start()
+    writer.join()
+    assert writer.exitcode == -signal.SIGKILL
+    assert table(tmp_path).has([str(item) for item in range(20)]).sum() == 10
+    append(tmp_path, range(10, 20))
+    assert_right(table(tmp_path), range(20))
+
+
+@pytest.mark.parametrize("suffix", ["arrow", "index"])
+@pytest.mark.parametrize("keep", [0, 0.5])
+def test_a_damaged_shard_counts_as_missing(tmp_path, suffix, keep):
+    append(tmp_path, range(10))
+    (file,) = tmp_path.glob(f"*.{suffix}")
+    append(tmp_path, range(10, 20))
+    file.write_bytes(file.read_bytes()[: int(keep * file.stat().st_size)])
+    assert table(tmp_path).has(["3", "13"]).tolist() == [False, True]
+    append(tmp_path, range(10))
+    assert_right(table(tmp_path), range(20))
+
+
+def test_an_index_that_names_the_wrong_items_is_never_believed(tmp_path):
+    append(tmp_path, range(10))
+    (first,) = tmp_path.glob("*.index")
+    append(tmp_path, range(10, 20))
+    (second,) = set(tmp_path.glob("*.index")) - {first}
+    first.write_bytes(second.read_bytes())
+    with pytest.raises(DamagedError):
+        Table(FeatureStore(tmp_path), [first.stem]).read(["13"])
+    assert_right(table(tmp_path), range(10, 20))
