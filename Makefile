@@ -50,7 +50,10 @@ bench: .venv/peers-installed
 GPU_PYTHON ?= 3.12
 gpu-kit: install
 	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --only-binary :all: \
-		--python-version $(GPU_PYTHON) pydantic imagecodecs pillow-heif pyvips pyvips-binary rawpy tifffile
+		--python-version $(GPU_PYTHON) imagecodecs pillow-heif pyarrow pydantic pyvips pyvips-binary \
+		rawpy scipy tifffile
+	@# It is not imported, but its version is part of the feature store's keys.
+	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --no-deps open-clip-torch
 
 lint: install
 	$(BIN)/ruff check .

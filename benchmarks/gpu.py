@@ -3,8 +3,8 @@
     python benchmarks/gpu.py [--model resnet50] [--photos 1024] [--batch 64] [--device cuda]
 
 It needs neither KFP, MLflow nor a download: the weights are random and the pictures are blotches,
-so it says nothing about accuracy. `make gpu-kit` fetches the two small libraries that a machine
-with only torch and timm lacks.
+so it says nothing about accuracy. `make gpu-kit` fetches the libraries that a machine with only
+torch and timm lacks.
 """
 
 import argparse
@@ -29,20 +29,25 @@ from os2e.backbones.devices import crops_per_pass
 from os2e.backbones.engine import Engine, Readout
 from os2e.backbones.heads import Head
 from os2e.backbones.sources import Source
-from os2e.backbones.trunk import cut
-from os2e.backbones.views import PAPER_VIEWS
-from os2e.data.ingest import ingest
-from os2e.data.listing import Listed
+from os2e.backbones.views import CENTRE_CROP, PAPER_VIEWS
+from os2e.data.dataset import Dataset, Item
 from os2e.data.settings import PhotoSettings
+from os2e.features.filling import StoredFeatures, Writer, fill
+from os2e.features.photos import PhotoExtractor
+from os2e.features.settings import BackboneSettings, StreamFeatures
+from os2e.features.store import FeatureStore
+from os2e.features.stored_photos import StoredPhotos
 from os2e.media.decoding import decode
 from os2e.parallel import ahead
-from os2e.transfer.crops import centre_crops, random_crops
+from os2e.transfer.crops import cached_crops, random_crops
 from os2e.transfer.settings import TrainingSettings
 from os2e.transfer.training import Examples, finetune
 
+from command import home
 from predicting import plain_crops
 
 EVENTS, EPOCHS = 8, 4
+STREAM = "objects"
 
 
 def engine_of(model: str, blocks: int | str, device: torch.device) -> tuple[Engine, Head]:
@@ -52,19 +57,32 @@ def engine_of(model: str, blocks: int | str, device: torch.device) -> tuple[Engi
         concepts=[], concept_ids=[],
     )  # fmt: skip
     head = Head(0.01 * torch.randn(EVENTS, network.num_features), torch.zeros(EVENTS), unit=True)
-    return Engine(cut(Source(card, network, head), blocks), device), head.to(device)
+    return Engine(Source(card, network, head), blocks, device), head.to(device)
+
+
+def stored_photos(engine: Engine, files: list[str], blocks: int | str) -> StoredPhotos:
+    """Fill the home's store: with the pixels if all blocks are trained, else with activations."""
+    cached, store = blocks != "all", FeatureStore()
+    backbone = BackboneSettings(trained_blocks=blocks, device="auto", exact=False, int8=False)
+    kept = StreamFeatures(
+        backbone=backbone, views=[CENTRE_CROP] * cached, activations=cached, pixels=not cached
+    )
+    extractor = PhotoExtractor({STREAM: engine}, {STREAM: kept}, PhotoSettings().short_side_px)
+    dataset = Dataset(items=[Item(file, location=file) for file in files]).digested()
+    references = fill(Writer(store), extractor, dataset.items)
+    return StoredPhotos(StoredFeatures(store, references), STREAM, dataset.digests())
 
 
 def os2e_training(
     model: str, device: torch.device, files: list[str], batch: int, blocks: int | str
 ) -> None:
-    """Ingest and the pass that fills the cache are part of the time."""
+    """Hashing the photos and filling an empty feature store are part of the time."""
     (engine, head), rows = engine_of(model, blocks, device), np.arange(len(files))
-    with TemporaryDirectory() as scratch:
-        pack = ingest([Listed(file, file, "") for file in files], Path(scratch), PhotoSettings())
-        crops = random_crops(engine, pack)
+    with home(fresh=True):
+        photos = stored_photos(engine, files, blocks)
+        crops = random_crops(engine, photos)
         if blocks != "all":
-            crops = centre_crops(engine, pack, rows, Path(scratch, "crops.bin"))
+            crops = cached_crops(engine, photos, [CENTRE_CROP])
         examples = Examples(crops, rows, rows % EVENTS)
         settings = TrainingSettings(epochs=EPOCHS, batch_size=batch)
         finetune(engine.top, head, examples, None, settings, learning_rate=1e-4, seed=0)

@@ -1,17 +1,17 @@
 """Contenders that shrink camera-sized JPEGs."""
 
+import hashlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image
 
-from os2e.data.ingest import ingest
-from os2e.data.listing import Listed
+from os2e.data.duplicates import fingerprint
 from os2e.data.settings import PhotoSettings
-from os2e.parallel import THREADS
+from os2e.media.decoding import decode, open_photo, thumbnail
+from os2e.parallel import THREADS, ahead
 
 Work = Callable[[list[str]], list]
 
@@ -27,16 +27,18 @@ def camera_jpegs(photos: list[str], folder: Path) -> list[str]:
     return [str(folder / f"{number}.jpg") for number in range(len(photos))]
 
 
-def os2e_ingest() -> Work:
-    """It also hashes and fingerprints each photo, and writes the pack."""
+def os2e_decoding() -> Work:
+    """As the stage `features` decodes: with a hash, fingerprint and thumbnail."""
 
-    def work(files: list[str]) -> list:
-        with TemporaryDirectory() as scratch:
-            listed = [Listed(path=file, location=file, event="") for file in files]
-            pack = ingest(listed, Path(scratch), PhotoSettings())
-            return [pack.pixels[row] for row in range(len(pack))]
+    def shrunk(location: str) -> np.ndarray:
+        with open_photo(location, None) as file:
+            hashlib.file_digest(file, "sha256")
+            pixels = decode(file, PhotoSettings().short_side_px)
+        fingerprint(pixels)
+        thumbnail(pixels, (240, 180), 80)
+        return pixels
 
-    return work
+    return lambda files: list(ahead(shrunk, files))
 
 
 def pillow_in_full() -> Work:

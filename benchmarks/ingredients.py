@@ -16,7 +16,17 @@ from command import home, os2e_run, sets
 from labelled import read_dataset
 
 SCENES_ALONE = "streams=[{name: scenes}]"
-PEOPLE = "{kind: vocabulary, model: timm/vit_base_patch32_clip_224.openai, classes: people}"
+CLIP = "timm/vit_base_patch32_clip_224.openai"
+PEOPLE = {
+    "name": "people",
+    "source": {"kind": "vocabulary", "model": CLIP, "classes": "people"},
+    "concepts": 60,
+}
+
+
+def streams(*each: dict) -> str:
+    """One assignment, as a later `streams.NAME.KEY=` would undo the list."""
+    return f"streams={json.dumps(each)}"
 
 
 def variants(events: list[str], objects: str | None, scenes: str | None) -> dict[str, list[str]]:
@@ -28,17 +38,14 @@ def variants(events: list[str], objects: str | None, scenes: str | None) -> dict
         "square": ["inference.views.ratios=[square]"],
         "no-names": [f"descriptions={json.dumps(codes)}"],
         "random-concepts": [SCENES_ALONE, "selection=random"],
-        "people": [
-            f"streams=[{{name: objects}}, {{name: scenes}}, {{name: people, source: {PEOPLE}}}]",
-            "streams.people.concepts=60",
-        ],
+        "people": [streams({"name": "objects"}, {"name": "scenes"}, PEOPLE)],
     }
     if objects:
-        found["auxiliary-objects"] = [*found["objects"], f"streams.objects.auxiliary={objects}"]
+        found["auxiliary-objects"] = [streams({"name": "objects", "auxiliary": objects})]
     if scenes:
-        helped = [SCENES_ALONE, f"streams.scenes.auxiliary={scenes}"]
-        found["auxiliary-scenes"] = helped
-        found["hard"] = [*helped, "streams.scenes={learning_rate: 3e-4, alpha: 1, beta: 1}"]
+        helped = {"name": "scenes", "auxiliary": scenes}
+        found["auxiliary-scenes"] = [streams(helped)]
+        found["hard"] = [streams(helped | {"learning_rate": 3e-4, "alpha": 1, "beta": 1})]
     return found
 
 

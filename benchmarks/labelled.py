@@ -1,14 +1,19 @@
 """A dataset's files, split as os2e splits it, for the peers to read."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from os2e.data.datasets import list_photos, set_test_apart
+from os2e.data.dataset import Item
+from os2e.data.duplicates import fingerprint
 from os2e.data.folds import even_sample
-from os2e.data.ingest import checked_catalogue, decode_all
+from os2e.data.recognition import read_photos, readable_photos
 from os2e.data.settings import PhotoSettings, SplitSettings
+from os2e.data.splits import with_splits
+from os2e.media.decoding import UnreadablePhotoError, decode
+from os2e.parallel import ahead
 
 
 class Photos(NamedTuple):
@@ -35,24 +40,29 @@ class Dataset(NamedTuple):
 
 def read_dataset(folder: Path) -> Dataset:
     """Any layout that `os2e run` takes, on this disk."""
-    listing = list_photos(str(folder.resolve()), PhotoSettings())
-    locations, parts = {p.path: p.location for p in listing.photos}, set_test_apart(listing)
-    found = {False: [], True: []}
-    for name, part in parts.items():
-        catalogue = checked_catalogue(
-            part.photos,
-            decode_all(part.photos, PhotoSettings().short_side_px),
-            PhotoSettings(),
-            SplitSettings() if name == "train" else None,
-            make_test="test" not in parts,
-        )
-        for path, event, split in zip(
-            catalogue.paths, catalogue.events, catalogue.splits, strict=True
-        ):
-            found[split == "test"].append((locations[path], event))
-    events = sorted({event for _, event in found[False]})
+    settings, items = PhotoSettings(), []
+    parts = read_photos(str(folder.resolve()), settings).parts()
+    for name, listed in parts.items():
+        part = listed.with_items([replace(item, digest=item.path) for item in listed.items])
+        found = dict(zip(part.digests(), ahead(_fingerprint, part.items), strict=True))
+        errors = {path: why for path, why in found.items() if isinstance(why, str)}
+        part = readable_photos(part, errors, settings, trained=name == "train")
+        if name == "train":
+            fingerprints = np.stack([found[path] for path in part.digests()])
+            part = with_splits(part, fingerprints, SplitSettings(), make_test="test" not in parts)
+        items += part.items
+    sides = [[item for item in items if (item.split == "test") == test] for test in (False, True)]
+    events = sorted({item.event for item in sides[0]})
     train, test = (
-        Photos([file for file, _ in side], np.array([events.index(event) for _, event in side]))
-        for side in found.values()
+        Photos([item.location for item in side], np.array([events.index(i.event) for i in side]))
+        for side in sides
     )
     return Dataset(folder, events, train, test)
+
+
+def _fingerprint(item: Item) -> np.ndarray | str:
+    """Or why the photo cannot be read."""
+    try:
+        return fingerprint(decode(item.location, PhotoSettings().short_side_px))
+    except UnreadablePhotoError as error:
+        return str(error)

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from os2e.data.dataset import POSITIVE, RELATED
-from os2e.data.exemplars import Lister
+from os2e.data.detection import read_exemplars
 from os2e.data.ids import matches
 from os2e.data.vectors import read_vectors
 
@@ -108,7 +108,10 @@ def mkl(folder: Path) -> None:
     from os2e.relevance.kernels import Kernel
     from os2e.relevance.settings import KernelSettings
 
-    train = Lister(None, needs_files=False).labelled(str(folder / "TRN_JudgementMD.csv"))
+    with home():
+        table = str(folder / "TRN_JudgementMD.csv")
+        parts = read_exemplars(table, None, background=None, needs_files=False, max_unreadable=0)
+    train = parts["train"]
     ids, values = read_vectors(str(folder / "resnet50.npz"))
     rows = values[matches([item.path for item in train.items], ids)]
     fitted = Kernel.fitted(rows, KernelSettings())

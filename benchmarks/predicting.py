@@ -58,16 +58,20 @@ def _normalised(crops: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(((crops - mean) / std).transpose(0, 3, 1, 2))
 
 
-def _engine(trained_blocks: int) -> tuple:
+def _engine(trained_blocks: int) -> object:
+    """Its frozen part is in 8 bits, where the CPU has VNNI."""
     import torch
 
+    from os2e.backbones import int8
     from os2e.backbones.engine import Engine
     from os2e.backbones.settings import SourceSettings
     from os2e.backbones.sources import build_source
-    from os2e.backbones.trunk import cut
 
     source = build_source(SourceSettings(kind="timm", model=RESNET))
-    return Engine(cut(source, trained_blocks), torch.device("cpu")), source.head
+    engine = Engine(source, trained_blocks, torch.device("cpu"), ranges=int8.fixed_ranges(source))
+    if not engine.in_int8:
+        print("os2e cannot run in 8 bits on this CPU, and runs in floats.", flush=True)
+    return engine
 
 
 def _decoded(files: list[str]) -> list[np.ndarray]:
@@ -91,15 +95,10 @@ def _calibration_crops(data: Dataset) -> np.ndarray:
 
 def os2e_six_views(data: Dataset, head: tuple) -> Work:
     """As in the peer, the whole trunk is frozen and in 8 bits."""
-    from os2e.backbones import int8
     from os2e.backbones.heads import Head
     from os2e.backbones.views import PAPER_VIEWS
 
-    engine, _ = _engine(0)
-    if int8.is_available():
-        photos = _decoded(data.train.some(int8.CALIBRATION_PHOTOS).files)
-        engine = engine.in_int8(engine.measure_ranges(photos, PAPER_VIEWS.all))
-    read = _reader(engine.pooling(), Head(*head, unit=True), PAPER_VIEWS.all)
+    read = _reader(_engine(0).pooling(), Head(*head, unit=True), PAPER_VIEWS.all)
     read(data.train.files[:1])
     return lambda files: read(files).argmax(axis=1).tolist()
 
@@ -143,11 +142,10 @@ def openvino_54_crops(data: Dataset, head: tuple) -> Work:
 
 def os2e_responses(data: Dataset) -> Work:
     from os2e.backbones.views import PAPER_VIEWS
-    from os2e.concepts.responses import TRIAL_PHOTOS, in_int8_if_faithful
 
-    (engine, head), photos = _engine(1), _decoded(data.train.some(TRIAL_PHOTOS).files)
-    views = [view for view in PAPER_VIEWS.all if view.ratio == "square"]
-    read = _reader(in_int8_if_faithful(engine, head, photos, views), head, views)
+    engine, views = _engine(1), [view for view in PAPER_VIEWS.all if view.ratio == "square"]
+    read = _reader(engine, engine.head, views)
+    read(data.train.files[:1])  # the first pass quantises the weights
     return lambda files: list(read(files))
 
 

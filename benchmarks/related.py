@@ -57,11 +57,13 @@ def kernels(data: Dataset) -> tuple[dict, np.ndarray]:
         for stream in SETTINGS.streams:
             sources[stream.name].mkdir()
             build_source(stream.source).save(sources[stream.name])
-        describer = ClipExtractor(SETTINGS.clips, sources, {}, "auto")
-        found = [each.features for each in describer.describe(data.train.files + data.test.files)]
+        extractor = ClipExtractor(SETTINGS.clips, sources, {}, "auto")
+        files = [(file, None) for file in data.train.files + data.test.files]
+        found = list(extractor.describe(files, list(sources)))
     grams, across = {}, []
     for name in sources:
-        train, test = np.split(np.array([each[name] for each in found]), [len(data.train.files)])
+        values = np.array([each[name].mean(axis=0) for each in found])
+        train, test = np.split(values, [len(data.train.files)])
         space = Space.fitted(train, SETTINGS.kernel, np.zeros(len(train), dtype=bool))
         grams[name] = space.gram
         across.append(space.kernel(space.kernel.prepared(test), space.basis))

@@ -101,7 +101,7 @@ def fine_tuning(data: Dataset, model: Model) -> None:
 
 
 def ingest(data: Dataset, model: Model) -> None:
-    contenders = {"os2e": ingesting.os2e_ingest, "Pillow, full decode": ingesting.pillow_in_full}
+    contenders = {"os2e": ingesting.os2e_decoding, "Pillow, full decode": ingesting.pillow_in_full}
     with TemporaryDirectory() as scratch:
         making = {"": partial(partial, ingesting.camera_jpegs, folder=Path(scratch))}
         files = take_turns(making, [data.train.some(24).files])[""].answers
@@ -112,7 +112,7 @@ def ingest(data: Dataset, model: Model) -> None:
     def quality(found: list) -> str:
         return f"pixels differ by {np.abs(full - found).mean():.1f} of 255"
 
-    show(f"Ingest of 12-megapixel JPEGs of {megabytes:.1f} MB", results, len(full), quality)
+    show(f"Decoding 12-megapixel JPEGs of {megabytes:.1f} MB", results, len(full), quality)
 
 
 ROWS = {

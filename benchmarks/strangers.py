@@ -15,8 +15,10 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import os2e
+from os2e.data.dataset import Item
 from os2e.inference.paths import Cascade
-from os2e.media.decoding import decode
+from os2e.inference.photo_batches import Photo, PhotoBatch
+from os2e.parallel import chunks
 
 from command import os2e_run
 
@@ -39,12 +41,15 @@ def main(data: Path, unrelated: Path, options: list[str]) -> None:
         os.environ.setdefault("OS2E_HOME", f"{scratch}/home")
         recogniser = os2e.load(os2e_run(Path(scratch, "known"), *options)["run_id"])
         manifest, ours, plain = recogniser.manifest, [], []
-        for start in range(0, len(files), 32):
-            photos = [
-                decode(f.read_bytes(), manifest.short_side_px) for f in files[start : start + 32]
-            ]
-            reading = recogniser.ensemble.read(photos, Cascade(manifest.full))
-            scores, affinities = reading.scores, reading.affinities(manifest.fusion)
+        if not manifest.rejection:
+            raise SystemExit('the model has no threshold for "none of these"; give it more photos')
+        full = Cascade(manifest.cascade().full)  # with no early exit
+        for some in chunks(map(str, files), 32):
+            batch = PhotoBatch([Photo(Item(f, location=f)) for f in some], manifest.short_side_px)
+            scored = recogniser.ensemble.read(
+                lambda _, batch=batch: batch, np.arange(len(some)), full
+            )
+            scores, affinities = scored.scores, scored.affinities(manifest.fusion)
             ours += list(
                 manifest.rejection.in_distribution_score(manifest.fusion.logits(scores), affinities)
             )

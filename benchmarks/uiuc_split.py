@@ -9,7 +9,7 @@ import sys
 from itertools import groupby
 from pathlib import Path
 
-from os2e.data.datasets import list_photos
+from os2e.data.recognition import read_photos
 from os2e.data.settings import PhotoSettings
 
 SPLITS = ["train"] * 70 + ["test"] * 60
@@ -17,7 +17,7 @@ SPLITS = ["train"] * 70 + ["test"] * 60
 
 def main(folder: str, seed: str = "0") -> None:
     rng, table = random.Random(int(seed)), csv.writer(sys.stdout)
-    photos = list_photos(str(Path(folder).resolve()), PhotoSettings()).photos
+    photos = read_photos(str(Path(folder).resolve()), PhotoSettings()).items
     table.writerow(["path", "label", "split"])
     for event, own in groupby(sorted(photos, key=lambda p: p.event), lambda p: p.event):
         if len(paths := [photo.path for photo in own]) < len(SPLITS):
