@@ -24,9 +24,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import NamedTuple
 
-from constructed import Variants
-
 from command import OS2E, sets
+from constructed import Variants
 
 MOVED, ADDED = 3, 10
 FEWEST_A_CLASS = 5
@@ -95,7 +94,9 @@ def disk_bytes(home: Path) -> Counter[str]:
         if file.is_file() and (stat := file.lstat()).st_ino not in seen:
             seen.add(stat.st_ino)
             kind = "networks" if file.suffix in NETWORK_SUFFIXES else "other"
-            found["store" if file.is_relative_to(home / "features") else kind] += stat.st_size
+            found["store" if file.is_relative_to(home / "artifacts" / "features") else kind] += (
+                stat.st_size
+            )
     return found
 
 

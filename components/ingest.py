@@ -14,12 +14,11 @@ class Ingest(Stage[Dataset]):
     """Make the table of the photos that could be read, with the splits that the data lacks."""
 
     name, component = "ingest", "select"
+    decided_by = ("os2e.features.photos",)
 
     features: FeaturesInput
     content: str
     """A digest of the listed photos' contents, paths, labels and splits."""
-    decoder: str
-    """A digest of the code that tells which photos are readable, and their fingerprints."""
     photos: PhotoSettings
     split: SplitSettings | None
     """None for photos that are not trained on."""

@@ -16,13 +16,12 @@ class ComputeResponses(Stage[Responses]):
     """
 
     name, component = "responses", "select"
+    decided_by = ("os2e.features.photos",)
 
     features: FeaturesInput
     source: Input[SourceFolder]
     stream: str
     content: str
-    extractor: str
-    """A digest of the code that computes the features."""
     backbone: BackboneSettings
     short_side_px: int
     views: ViewSettings

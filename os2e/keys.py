@@ -28,7 +28,9 @@ _PLUMBING = (
     "os2e.backbones.text",
     "os2e.features.filling",
     "os2e.features.store",
+    "open_clip",
 )
+"""These fetch, convert or store. Weights enter a feature's key by their values."""
 
 
 def digest(value: object) -> str:
@@ -45,12 +47,12 @@ def array_digest(arrays: Iterable[Array]) -> str:
     return hashed.hexdigest()
 
 
-def stage_code_digest(module: str) -> str:
+def stage_code_digest(*modules: str) -> str:
     """Covers every module that a stage imports, however indirectly, and their libraries' versions.
 
     Templates that lie beside such a module count as part of it.
     """
-    files, libraries = _imported_from(module, lambda name: True)
+    files, libraries = _imported_from(modules, lambda name: True)
     beside = (path for folder in {file.parent for file in files} for path in folder.iterdir())
     files |= {path for path in beside if path.suffix in (".html", ".css")}
     return digest([[hashlib.sha256(f.read_bytes()).hexdigest() for f in sorted(files)], libraries])
@@ -62,18 +64,24 @@ def feature_code_digest(module: str) -> str:
 
     Features are costly, so they outlive changes to comments, docstrings, storage and tracking.
     """
-    files, libraries = _imported_from(
-        module, lambda name: name.startswith(_FEATURE_CODE) and not name.startswith(_PLUMBING)
-    )
+
+    def counts(name: str) -> bool:
+        return name.startswith((*_FEATURE_CODE, *_LIBRARIES)) and not name.startswith(_PLUMBING)
+
+    files, libraries = _imported_from([module], counts)
     return digest([[_statements(file) for file in sorted(files)], libraries])
 
 
-def _imported_from(module: str, counts: Callable[[str], bool]) -> tuple[set[Path], dict[str, str]]:
+def _imported_from(
+    modules: Iterable[str], counts: Callable[[str], bool]
+) -> tuple[set[Path], dict[str, str]]:
     """The files of the modules that `counts` accepts, and their libraries' versions."""
-    files, names, waiting = set[Path](), set[str](), [module]
+    files, names, waiting = set[Path](), set[str](), list(modules)
     while waiting:
-        names.add(name := waiting.pop())
-        if counts(name) and (file := _source_of(name)) and file not in files:
+        if not counts(name := waiting.pop()):
+            continue
+        names.add(name)
+        if (file := _source_of(name)) and file not in files:
             files.add(file)
             waiting += _imports(file.read_bytes())
     used = sorted({name.partition(".")[0] for name in names} & _LIBRARIES.keys())

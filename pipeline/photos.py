@@ -23,7 +23,6 @@ from os2e.data.dataset import Dataset
 from os2e.data.settings import Split
 from os2e.features.settings import StreamFeatures
 from os2e.inference.view_scores import ViewScores
-from os2e.keys import feature_code_digest
 from os2e.pipeline.photo_inputs import find_inputs
 from os2e.pipeline.recipes import Recipe, RunInputs, content_digest, listing_digest
 from os2e.planning.planner import Planner
@@ -32,7 +31,6 @@ from os2e.settings.schema import Settings, StreamSettings
 from os2e.transfer.members import Networks
 
 _FROZEN = "frozen"
-_EXTRACTOR = "os2e.features.photos"
 
 
 class _PhotoJobs:
@@ -79,7 +77,6 @@ class _PhotoJobs:
         ingest = Ingest(
             features=self.features[part],
             content=listing_digest(listing),
-            decoder=feature_code_digest(_EXTRACTOR),
             photos=settings.photos,
             split=settings.split if part == "train" else None,
             make_test=self.parts == [part],
@@ -94,7 +91,6 @@ class _PhotoJobs:
                 source=self.sources[name],
                 stream=name,
                 content=content_digest(self.inputs.parts[part]),
-                extractor=feature_code_digest(_EXTRACTOR),
                 backbone=settings.backbone_of(stream),
                 short_side_px=settings.photos.short_side_px,
                 views=settings.response_views,

@@ -59,9 +59,9 @@ def write_film(
             if isinstance(frame, np.ndarray):
                 frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")
             elif place == 0:
-                stream.pix_fmt = frame.format.name
+                stream.codec_context.pix_fmt = frame.format.name
             if place == 0:
-                stream.height, stream.width = frame.height, frame.width
+                stream.codec_context.height, stream.codec_context.width = frame.height, frame.width
             frame.pts = place if times is None else round(rate * times[place])
             packets += stream.encode(frame)
         container.mux([*packets, *stream.encode()][skipped:])

@@ -63,8 +63,7 @@ class Writer:
     """Collects new features, and appends them to the store now and then, and at `flush`."""
 
     store: FeatureStore
-    name: str = ARCHIVE
-    """Whose they are, for `prune`."""
+    purpose: str = ARCHIVE
     encoded: set[str] = field(default_factory=set)
     """The digests of the items that were given any."""
 
@@ -85,7 +84,7 @@ class Writer:
         """Append what was collected, unless a file no longer has the digest to file it under."""
         check_unchanged(self._items.values())
         for key, arrays in self._tables.items():
-            self.store.append(key, arrays, self.name)
+            self.store.append(key, arrays, self.purpose)
         self._start()
 
     def _start(self) -> None:

@@ -8,6 +8,7 @@ lock, and one that is killed leaves nothing that can be misread.
 """
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -18,13 +19,14 @@ import numpy as np
 import pyarrow as pa
 
 from os2e.arrays import Array, BoolArray, IntArray
+from os2e.environment import user_name
 from os2e.errors import DamagedError
 from os2e.files import storage
 from os2e.files.digests import path_digests
 from os2e.home import home
 
-ARCHIVE = "archive"
-"""The writer of features that were computed to label an archive, not for a run."""
+RUN, ARCHIVE = "run", "archive"
+"""What features may be computed for. A shard's name tells `prune` that, and by whom."""
 
 _FORMAT = "v1"
 _DATA, _INDEX = ".arrow", ".index"
@@ -51,7 +53,7 @@ class FeatureStore:
     """The store in `folder`, by default the home's. With a `remote`, the folder is its cache."""
 
     def __init__(self, folder: Path | None = None, remote: Remote | None = None) -> None:
-        self.folder, self.remote = folder or home() / "features", remote
+        self.folder, self.remote = folder or home() / "artifacts" / "features", remote
 
     def files(self) -> list[str]:
         """The names of all its files, whole shards' or not."""
@@ -69,14 +71,16 @@ class FeatureStore:
         wanted = set(shards)
         return wanted <= self._shards() and (bool(self.remote) or all(map(self.verified, wanted)))
 
-    def append(self, key: str, arrays: Mapping[str, Array], writer: str) -> None:
+    def append(self, key: str, arrays: Mapping[str, Array], purpose: str) -> None:
         """Add a shard to a table. `arrays` are by item digest, and of one type."""
         items = _item_keys(arrays)
         data = _ipc_file(
             {"item": [item], "shape": _listed(np.array(array.shape)), "values": _listed(array)}
             for item, array in zip(items.tolist(), arrays.values(), strict=True)
         )
-        shard = f"{_prefix(key)}{writer}.{hashlib.sha256(data).hexdigest()[:_KEY_CHARS]}"
+        shard = (
+            f"{_prefix(key)}{purpose}-{user_tag()}.{hashlib.sha256(data).hexdigest()[:_KEY_CHARS]}"
+        )
         for name, content in (
             (shard + _DATA, data),
             (shard + _INDEX, _ipc_file([{"item": items}])),
@@ -202,10 +206,15 @@ def shard_of(file: str) -> str:
     return ".".join(file.lstrip(".").split(".")[:4])
 
 
-def writer_of(file: str) -> str | None:
-    """Who wrote a file of the store. None for a file of any other format."""
-    version, *parts = shard_of(file).split(".")
-    return parts[1] if version == _FORMAT and len(parts) == 3 else None
+def origin_of(file: str) -> tuple[str, str] | None:
+    """The purpose and the `user_tag` of a file of the store. None for one of any other format."""
+    found = re.fullmatch(rf"{_FORMAT}\.\w+\.(\w+)-(\w+)\.\w+", shard_of(file))
+    return (found[1], found[2]) if found else None
+
+
+def user_tag() -> str:
+    """Stands for this user in the names of the store's files."""
+    return hashlib.sha256(user_name().encode()).hexdigest()[:8]
 
 
 def _prefix(key: str) -> str:

@@ -4,12 +4,12 @@ import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
+from typing import Any
 
 from os2e.errors import UserError
-from os2e.keys import stage_code_digest
 from os2e.outages import patience
 from os2e.planning.jobs import Job, load_plan
-from os2e.planning.stage import Workspace, save_output
+from os2e.planning.stage import Stage, Workspace, save_output
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import Store, connect
@@ -53,24 +53,24 @@ def ending(error: BaseException) -> str:
 
 
 def _run(store: Store, job: Job) -> None:
-    _check_code(job)
+    _check_code(stage := job.build(), job)
     store.set_status(job.run_id, "RUNNING")
     params = {key: json.dumps(value, ensure_ascii=False) for key, value in job.config.items()}
     inputs = {f"input/{role}": id_ for role, id_ in (job.inputs | job.unkeyed).items()}
     store.log_params(job.run_id, params | inputs)
-    stage, artifacts = job.build(), Artifacts(store, job.run_id)
+    artifacts = Artifacts(store, job.run_id)
     workspace = Workspace(job.run_id, artifacts.writable(), job.shard)
     parts = [stages.outputs(store, part) for part in job.parts]
     save_output(stage.joined(parts) if parts else stage.run(workspace), workspace.output)
     if workspace.encoded:
         (workspace.output / ENCODED).write_text(json.dumps(sorted(workspace.encoded)))
-    _check_code(job)
+    _check_code(stage, job)
     artifacts.seal()
     store.set_status(job.run_id, "FINISHED")
 
 
-def _check_code(job: Job) -> None:
-    if stage_code_digest(job.module) != job.code:
+def _check_code(stage: Stage[Any], job: Job) -> None:
+    if stage.code_digest() != job.code:
         raise UserError(
             "os2e or its libraries changed after this run was planned, or differ between its "
             "images; start the run again"

@@ -42,11 +42,6 @@ class Job(Record):
         """The name of its stage."""
         return self.name.partition("/")[0]
 
-    @property
-    def module(self) -> str:
-        """Where its stage is declared."""
-        return f"{COMPONENTS}.{self.declaration.rpartition('.')[0]}"
-
     def build(self) -> Stage[Any]:
         """Its stage, with the fields that it was planned with."""
         fields = dict(self.config)
@@ -54,7 +49,8 @@ class Job(Record):
             name, _, key = role.partition("/")
             upstream = {"run_id": run_id}
             fields[name] = fields.get(name, {}) | {key: upstream} if key else upstream
-        kind = getattr(importlib.import_module(self.module), self.declaration.rpartition(".")[2])
+        module, _, name = self.declaration.rpartition(".")
+        kind = getattr(importlib.import_module(f"{COMPONENTS}.{module}"), name)
         stage: Stage[Any] = kind.model_validate(fields)
         return stage
 

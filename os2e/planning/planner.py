@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from os2e.data.dataset import Dataset
 from os2e.environment import int8_hardware
-from os2e.keys import digest, stage_code_digest
+from os2e.keys import digest
 from os2e.planning.jobs import COMPONENTS, Job
 from os2e.planning.parent import ParentRun
 from os2e.planning.shards import Shard, shard_count
@@ -24,7 +24,7 @@ class Planner:
         self, store: Store, run_id: str, *, parent: ParentRun | None = None, shards: int = 1
     ) -> None:
         self._store, self._run_id, self._parent, self._shards = store, run_id, parent, shards
-        self._code, self._scheduled = cache(stage_code_digest), set[str]()
+        self._code, self._scheduled = cache(lambda kind: kind.code_digest()), set[str]()
         self.jobs: list[Job] = []
 
     def add(
@@ -52,7 +52,7 @@ class Planner:
             component=stage.component,
             task=pod.rstrip("/") if stage.fans_out else stage.component,
             config=stage.model_dump(mode="json", exclude={role.split("/")[0] for role in inputs}),
-            code=self._code(kind.__module__),
+            code=self._code(kind),
             inputs={role: each.run_id for role, each in inputs.items() if role not in unkeyed},
             unkeyed=unkeyed,
             run_id="",

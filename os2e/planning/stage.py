@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from os2e.data.dataset import Dataset
 from os2e.features.filling import References, StoredFeatures, Writer
+from os2e.features.store import RUN
+from os2e.keys import stage_code_digest
 from os2e.planning.shards import Shard
 from os2e.records import Record
 from os2e.tracking import stages
@@ -34,7 +36,7 @@ class Input(Record, Generic[T]):
 
     def read(self) -> T:
         """What that job returned."""
-        (kind,) = self.__pydantic_generic_metadata__["args"]
+        (kind,) = self.__pydantic_generic_metadata__["args"] or [References]  # a FeaturesInput
         return cast(T, load_output(kind, self.folder))
 
 
@@ -44,10 +46,6 @@ class FeaturesInput(Input[References]):
     Features are named by item, backbone and view, which the reader's other inputs settle. So a
     change to one stream, which redoes the job that fills the store, leaves the others alone.
     """
-
-    def read(self) -> References:
-        """Where the features lie."""
-        return cast(References, load_output(References, self.folder))
 
 
 @dataclass
@@ -67,7 +65,7 @@ class Workspace:
 
     def writer(self) -> Writer:
         """Adds to the feature store."""
-        return Writer(connect().features, stages.writer_name(), self.encoded)
+        return Writer(connect().features, RUN, self.encoded)
 
     def features(self, references: Input[References]) -> StoredFeatures:
         """Reads from the feature store."""
@@ -92,6 +90,17 @@ class Stage(Record, Generic[T]):
     """Whether that component is a loop, with a pod for each branch or shard."""
     gpu: ClassVar[bool] = False
     """Whether those pods get a GPU."""
+    decided_by: ClassVar[tuple[str, ...]] = ()
+    """Modules that decide its result though it does not import them, by way of stored features."""
+
+    @classmethod
+    def code_digest(cls) -> str:
+        """Covers all the code and libraries that decide its result."""
+        return stage_code_digest(cls.__module__, *cls.decided_by)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """DDP's ranks get it by pickle, which cannot name a class such as `Input[Study]`."""
+        return self.model_validate, (self.model_dump(),)
 
     @abstractmethod
     def run(self, job: Workspace) -> T:

@@ -87,6 +87,8 @@ def _nested(values: Iterable[tuple[str, Any]]) -> Tree:
         # A class's name may hold dots.
         for name in reversed(key.strip().split(".", 1 if key.startswith("descriptions.") else -1)):
             value = {name: value}
+        if isinstance(tree.get("streams"), list) and isinstance(value.get("streams"), dict):
+            value = {"streams": _streams(tree["streams"], value["streams"])}
         tree = _merged(tree, value)
     return tree
 

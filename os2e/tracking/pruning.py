@@ -16,7 +16,7 @@ from mlflow.entities import ViewType
 
 from os2e.environment import user_name
 from os2e.errors import DamagedError, UserError
-from os2e.features.store import ARCHIVE, FeatureStore, shard_of, writer_of
+from os2e.features.store import ARCHIVE, FeatureStore, origin_of, shard_of, user_tag
 from os2e.tracking import runs, stages
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.client import paged, search_runs
@@ -145,30 +145,31 @@ def _unused_features(
     """
     # Files are listed first, so that whoever wrote one is among the runs listed next.
     stores = {
-        each.folder: each for each in (FeatureStore(store.folder / "features"), store.features)
-    }
+        each.folder: each for each in (FeatureStore(), store.features)
+    }  # `predict` fills the home's
     files = [(features, name) for features in stores.values() for name in features.files()]
-    every = [each.experiment_id for each in all_experiments(store.client)]
-    sharing = every if store.is_own else [store.stages_experiment]
+    places = {each.experiment_id: each.artifact_location for each in all_experiments(store.client)}
+    sharing = [id_ for id_, place in places.items() if place == places[store.stages_experiment]]
     used: set[str] = set()
     for run in search_runs(store.client, sharing, f"tags.`{STAGE}` = 'features'", ViewType.ALL):
         if run.info.run_id in doomed or _is_gone(run):
             continue
         if run.info.status in ("SCHEDULED", "RUNNING"):
+            _log.warning(
+                "Left the feature store alone, as run %s is filling it.",
+                run.data.tags[OPENED_BY][:8],
+            )
             return []
         with suppress(DamagedError):  # such a run is never reused
             used |= stages.shards_used(store, run.info.run_id)
 
-    def may_go(features: FeatureStore, writer: str | None) -> bool:
-        if writer is None or writer == ARCHIVE:
-            return writer is not None and archives
-        return features is store.features and (
-            all_users or store.is_own or writer == stages.writer_name()
-        )
+    def may_go(features: FeatureStore, name: str) -> bool:
+        if not (origin := origin_of(name)) or shard_of(name) in used:
+            return False
+        is_own = all_users or store.is_own or origin[1] == user_tag()
+        return is_own and (archives if origin[0] == ARCHIVE else features is store.features)
 
-    return [
-        (f, name) for f, name in files if may_go(f, writer_of(name)) and shard_of(name) not in used
-    ]
+    return [(features, name) for features, name in files if may_go(features, name)]
 
 
 def _runs_sharing(store: Store, stage_runs: list[Any]) -> list[Any]:

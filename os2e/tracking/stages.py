@@ -5,7 +5,6 @@ from pathlib import Path
 from os2e.environment import user_name
 from os2e.errors import DamagedError
 from os2e.features.filling import References
-from os2e.keys import digest
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import Store
 from os2e.tracking.tags import KEY, OPENED_BY, STAGE, USER
@@ -56,11 +55,6 @@ def abandon(store: Store, pipeline_run_id: str) -> None:
     for run in store.search(store.stages_experiment, f"tags.`{OPENED_BY}` = '{pipeline_run_id}'"):
         if run.info.status in ("SCHEDULED", "RUNNING"):
             store.set_status(run.info.run_id, "KILLED")
-
-
-def writer_name() -> str:
-    """Stands for this user in the names of the feature store's files."""
-    return digest(user_name())[:8]
 
 
 def shards_used(store: Store, run_id: str) -> set[str]:

@@ -90,9 +90,7 @@ class Store:
 
     @cached_property
     def features(self) -> FeatureStore:
-        """The home's feature store, or on a server the one beside the stages' artifacts."""
-        if self.is_own:
-            return FeatureStore(self.folder / "features")
+        """The feature store, which lies beside the stages' artifacts."""
         uri = f"{self.client.get_experiment(self.stages_experiment).artifact_location}/features"
         return FeatureStore(
             *located(uri, self.cache / f"features-{digest([self.uri, uri])[:16]}", self.uri)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,12 +11,13 @@ from functools import partial
 
 import pytest
 import torch
-from os2e.data.pack import Pack
 
 import os2e
 from os2e.backbones.engine import Engine
-from os2e.components import responses
+from os2e.components.features import Features
 from os2e.errors import UserError
+from os2e.features.store import FeatureStore
+from os2e.pipeline import tasks
 from os2e.tracking.models import find_bundle
 from os2e.tracking.store import connect
 from os2e.transfer.checkpoints import Checkpoint
@@ -63,7 +65,7 @@ def test_killed_again_and_again_the_same_command_arrives_at_the_undisturbed_mode
         return next(home.glob("artifacts/*/artifacts/checkpoints/held-out.pt"), None)
 
     for moment, stop in (
-        (partial(is_running, "responses"), signal.SIGKILL),
+        (partial(is_running, "features"), signal.SIGKILL),
         (saved, signal.SIGKILL),
         (partial(is_running, "evaluate"), signal.SIGTERM),
     ):
@@ -140,19 +142,19 @@ def test_a_diverged_loss_ends_the_run_with_its_message(trained, photos, config):
 def test_a_task_that_kfp_retries_skips_its_finished_jobs_and_reopens_the_run(
     photos, small, own_home, monkeypatch
 ):
-    run, done, work = only_plan(photos, small), [], responses.work
+    run, done, work = only_plan(photos, small), [], Features.run
 
-    def fail_once_on_the_test_photos(job):
-        done.append(len(Pack(job.input("photos"))))
+    def fail_once_on_the_test_photos(stage, job):
+        done.append(len(job.listing()))
         if done == [64, 16]:
             raise RuntimeError("the node went away")
-        work(job)
+        return work(stage, job)
 
-    monkeypatch.setattr(responses, "work", fail_once_on_the_test_photos)
+    monkeypatch.setattr(Features, "run", fail_once_on_the_test_photos)
     with pytest.raises(RuntimeError, match="went away"):
         carried_out(run)
     assert connect().status(run.plan.run_id) == "FAILED"
-    responses.responses.python_func(f"{run.plan.run_id} responses/objects")
+    tasks.run_branch(f"{run.plan.run_id} responses")
     assert connect().status(run.plan.run_id) == "RUNNING"
     assert carried_out(run).summary.photos["test"] == 16
     assert done == [64, 16, 16]
@@ -209,11 +211,12 @@ def small_gpu(monkeypatch):
 def test_out_of_gpu_memory_is_met_with_smaller_passes(photos, small, small_gpu, own_home):
     roomy = run_components(photos, small, "training.crops=random")
     expected = os2e.load(roomy.bundle).predict(photos / "test")
-    small_gpu(10)
-    for stage in ("responses", "finetune"):
+    small_gpu(5)
+    shutil.rmtree(FeatureStore().folder)
+    for stage in ("features", "finetune"):
         os.environ["OS2E_CROPS_PER_PASS"] = "32"
         tight = carried_out(plan_rerun(roomy, stage))
-        assert os.environ["OS2E_CROPS_PER_PASS"] == "8"
+        assert os.environ["OS2E_CROPS_PER_PASS"] == "4"
     os.environ["OS2E_CROPS_PER_PASS"] = "32"
     for answer, right in zip(
         os2e.load(tight.bundle).predict(photos / "test"), expected, strict=True

@@ -8,6 +8,7 @@ import boto3
 import pytest
 
 from os2e.errors import UserError
+from os2e.features.filling import References
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.models import find_bundle
 from os2e.tracking.store import connect
@@ -16,7 +17,6 @@ from runs import (
     carried_out,
     command,
     contents,
-    only_plan,
     plan_rerun,
     run_components,
     started,
@@ -101,22 +101,24 @@ def test_a_wrong_address_or_key_is_named_without_waiting(photos, small, setting,
 
 
 def test_an_object_changed_in_s3_is_never_trusted(bucket, photos, small, tmp_path, monkeypatch):
-    def reverse(run, job, name):
-        uri = Artifacts(connect(), run.plan.job(job).run_id).remote.uri
-        stored = bucket.Object(f"{uri.split('/', 3)[3]}/{name}")
+    def reverse(uri):
+        stored = bucket.Object(uri.split("/", 3)[3])
         stored.put(Body=stored.get()["Body"].read()[::-1])
 
     first = run_components(photos, small)
-    reverse(first, "soft-codes/objects", "codes.npy")
+    first_features = first.output("features/train")
+    codes = Artifacts(connect(), first.plan.job("soft-codes/objects").run_id)
+    reverse(f"{codes.remote.uri}/responses.npz")
     second = run_components(photos, small)
     assert second.redone_stages & {"soft-codes", "responses"} == {"soft-codes"}
     assert second.summary == first.summary
 
-    # Damage after the plan is made, to photos that are read in place.
+    # A shard of the feature store is checked only when it is fetched.
     monkeypatch.setenv("OS2E_HOME", str(tmp_path / "another"))
-    planned = plan_rerun(second, "responses")
-    reverse(first, "ingest/train", "pixels.bin")
-    with pytest.raises(UserError, match=r"pixels\.bin is damaged"):
-        carried_out(planned)
-    assert "ingest/train" in only_plan(photos, small).redone
+    shards = References.load(first_features / "references.json").shards
+    reverse(f"{connect().features.remote.uri}/{shards['objects/embedding/keep-224-1'][0]}.arrow")
+    with pytest.raises(UserError, match="is damaged"):
+        carried_out(plan_rerun(second, "responses"))
+    third = run_components(photos, small)
+    assert (third.redone, third.items) == ({"features/train"}, (64, 16))
     assert json.loads(command("runs", "--json").stdout)[1]["status"] == "FAILED"

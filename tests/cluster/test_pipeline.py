@@ -16,15 +16,16 @@ import pytest
 import os2e
 from os2e.environment import user_name
 from os2e.planning.jobs import load_plan, stage_runs_of
-from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.models import find_bundle
 from os2e.tracking.pruning import prune
 from os2e.tracking.runs import run_artifact
+from os2e.tracking.stages import is_reusable
 from os2e.tracking.store import connect
 
 from films import rolling, write_film
 from kfp_api import kfp_api
 from runs import command, contents, run_components, run_detection
+from samples import write_photos
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +77,7 @@ def submitted(cluster, services, photos, small):
 def test_a_sharded_run_on_uploaded_photos_gives_the_model_that_a_laptop_gives(
     submitted, cluster, photos, small, tmp_path, monkeypatch
 ):
-    assert "responses/objects/train/shard-2-of-2" in {s["name"] for s in submitted["stages"]}
+    assert "features/train/shard-2-of-2" in {s["name"] for s in submitted["stages"]}
     assert submitted["kfp_run_id"] in submitted["mlflow_url"]
     remote = os2e.load(submitted["run_id"]).predict(photos / "test")
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
@@ -96,9 +97,21 @@ def test_kfp_gets_the_metrics_and_the_report(submitted, cluster):
     assert "Mean accuracy" in (finish / "report").read_text()
 
 
-def test_most_pods_never_fetch_the_photos(submitted, cluster):
-    sizes = [pack.stat().st_size for pack in cluster.folder.glob("pod-*/home/cache/*/pixels.bin")]
-    assert sizes.count(0) > len(sizes) / 2
+def test_only_pods_that_run_a_network_fetch_its_activations(submitted, cluster):
+    largest = max(
+        (o for o in cluster.bucket.objects.all() if o.key.endswith(".arrow")), key=lambda o: o.size
+    )
+    holders = list(cluster.folder.glob(f"pod-*/home/cache/*/{Path(largest.key).name}"))
+    assert 1 < len(holders) <= len(list(cluster.folder.glob("pod-*"))) / 2
+
+
+def test_after_an_edit_only_the_new_photos_are_encoded(submitted, cluster, own_photos, small):
+    assert submitted["items"] == {"encoded": 80, "reused": 0}
+    (own_photos / "train" / "007" / "000.jpg").rename(own_photos / "train" / "regatta" / "a.jpg")
+    write_photos(own_photos / "train" / "007", [f"new {n}.jpg" for n in range(10)])
+    upload = ("--upload-to", f"s3://{cluster.bucket.name}/uploads")
+    edited = cluster.send("submit", own_photos, "--config", small, *upload)
+    assert edited["items"] == {"encoded": 10, "reused": 80}
 
 
 def test_a_sweep_of_reruns_redoes_its_stage_once(submitted, cluster):
@@ -170,12 +183,14 @@ def test_no_secret_reaches_a_parameter_a_log_or_mlflow(submitted, cluster, servi
 def test_prune_frees_s3_and_leaves_the_kept_run_whole(submitted, cluster, tmp_path, monkeypatch):
     store = connect()
     store.client.set_tag(submitted["run_id"], "keep", "yes")
+    shards = store.features.files()
     pruned = prune(store, stage_runs_of, keep=0, dry_run=False)
     assert store.client.get_run(submitted["run_id"]).data.tags["mlflow.user"] == user_name()
     jobs = load_plan(submitted["run_id"]).jobs
     assert set(pruned.stage_runs) >= {job.run_id for job in jobs if job.shard.total > 1}
     keys = " ".join(o.key for o in cluster.bucket.objects.all())
     assert [run_id for run_id in pruned.runs + pruned.stage_runs if run_id in keys] == []
-    assert all(Artifacts(store, job.run_id).is_intact() for job in jobs if job.shard.total == 1)
+    assert len(store.features.files()) < len(shards)
+    assert all(is_reusable(store, job.run_id) for job in jobs if job.shard.total == 1)
     monkeypatch.setenv("OS2E_HOME", str(tmp_path))
     assert (find_bundle(submitted["run_id"]) / "bundle.json").is_file()

@@ -89,7 +89,8 @@ def test_a_tables_streams_are_those_of_its_members_and_its_photos_are_capped(mon
     monkeypatch.setattr(tables, "_MAX_TEST_SCORES", cap)
     rng, labels = np.random.default_rng(0), np.arange(100) % 4
     scores = {f"{name}/knowledge": rng.dirichlet(np.ones(4), (100, 2)) for name in ("a", "b")}
-    evidence = Mock(test_scores=scores, val_scores=scores, val_labels=labels, truth=Truth(labels))
+    scored = Mock(scores=scores)
+    evidence = Mock(tested=scored, held_out=scored, val_labels=labels, truth=Truth(labels))
     evidence.manifest.inference.views.all = ["centre", "whole"]
     table = tables.regimes_table(evidence, FusionSettings())
     assert table.columns == ["a", "b", "equal fusion", "fitted fusion"]

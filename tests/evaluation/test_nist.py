@@ -9,7 +9,7 @@ from os2e.errors import UserError
 from os2e.evaluation.detection import nist
 from os2e.evaluation.detection.metrics import cheapest_threshold, measures
 
-NIST = Path(__file__).parents[2] / "shared" / "data" / "nist-scoring"
+NIST = Path(__file__).parents[3] / "shared" / "data" / "nist-scoring"
 
 
 def test_the_measures_on_a_case_worked_on_paper():

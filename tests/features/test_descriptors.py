@@ -5,6 +5,7 @@ import pytest
 
 from os2e.features.clips import ClipExtractor
 from os2e.features.descriptors import bags, gradients, motion
+from os2e.features.names import SECONDS
 from os2e.features.settings import BAGS, ClipSettings
 from os2e.media.clips import open_clip
 
@@ -25,14 +26,14 @@ def test_speed_is_measured_in_seconds_not_frames(tmp_path):
 
 def test_memory_does_not_grow_with_a_clips_length(tmp_path):
     words = {"colour-sift": np.random.default_rng(0).random((4, 384), dtype=np.float32)}
-    describer, peaks = ClipExtractor(ClipSettings(max_moments=4), {}, words, "cpu"), []
+    extractor, peaks = ClipExtractor(ClipSettings(max_moments=4), {}, words, "cpu"), []
     for seconds in (10, 100):
         path = write_film(tmp_path / "a.avi", rolling(0, (1, 1), seconds), np.arange(seconds))
         tracemalloc.start()
-        (found,) = describer.describe([str(path)])
+        (found,) = extractor.describe([(str(path), None)], extractor.names)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-        assert found.seconds > seconds - 2
+        assert found[SECONDS] > seconds - 2
     assert peaks[1] < 1.3 * peaks[0]
 
 
@@ -61,9 +62,10 @@ def test_each_grid_of_a_bag_counts_every_point_and_odd_files_do_no_harm(bag, tmp
     codebook = bags.fit_codebook(bag, [path, str(tmp_path / "gone.mp4")], 8, 0)
     picture(0, (9, 5)).save(tmp_path / "tiny.png")
     tiny = write_film(tmp_path / "tiny.mp4", [np.zeros((2, 2, 3), dtype=np.uint8)] * 30)
-    describer = ClipExtractor(ClipSettings(), {}, {bag: codebook}, "cpu")
-    found, *odd = describer.describe([path, str(tmp_path / "tiny.png"), str(tiny), b""])
-    whole, quarters, thirds = np.split(found.features[bag].reshape(8, 8), [1, 5])
+    extractor = ClipExtractor(ClipSettings(), {}, {bag: codebook}, "cpu")
+    files = [path, str(tmp_path / "tiny.png"), str(tiny), b""]
+    found, *odd = extractor.describe([(file, None) for file in files], [bag])
+    whole, quarters, thirds = np.split(found[bag].mean(axis=0).reshape(8, 8), [1, 5])
     assert whole.sum() > 0
     assert whole[0] == pytest.approx(quarters.sum(axis=0)) == thirds.sum(axis=0)
-    assert [each.features[bag].sum() for each in odd[:2]] == [0, 0] and odd[2] == "empty file"
+    assert [each[bag].sum() for each in odd[:2]] == [0, 0] and odd[2] == "empty file"

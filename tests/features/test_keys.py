@@ -115,7 +115,7 @@ def test_only_code_that_decides_a_feature_is_in_its_key(tmp_path):
 
 @pytest.mark.parametrize(
     ("library", "counts"),
-    [("torch", True), ("pillow", True), ("mlflow", False), ("scikit-learn", False)],
+    [("torch", True), ("pillow", True), ("mlflow", False), ("open-clip-torch", False)],
 )
 def test_only_libraries_that_decide_a_feature_are_in_its_key(library, counts, monkeypatch):
     digest, version = keys.feature_code_digest.__wrapped__, keys._version

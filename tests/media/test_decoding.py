@@ -60,7 +60,7 @@ def test_malformed_exif_and_profiles_are_ignored():
 
 def test_cmyk_palettes_profiles_and_mpo():
     assert_shows(encoded(PICTURE.convert("CMYK")))
-    assert_shows(encoded(PICTURE.quantize(), "PNG"), tolerance=9)
+    assert_shows(encoded(PICTURE.quantize(), "PNG"), PICTURE.quantize(), tolerance=1)
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     assert_shows(encoded(PICTURE, icc_profile=srgb))
     assert_shows(encoded(PICTURE, "MPO", save_all=True, append_images=[picture(1)]))
@@ -181,7 +181,7 @@ def test_a_tiffs_other_colour_spaces_spare_channels_and_previews():
     assert_shows(tiff(deep, photometric="minisblack", bitspersample=12), grey, 1)
     assert_shows(encoded(grey.convert("1"), "TIFF", compression="group4"), grey.convert("1"), 1)
     assert_shows(encoded(PICTURE.convert("CMYK"), "TIFF"), tolerance=1)
-    assert_shows(encoded(PICTURE.quantize(), "TIFF"), tolerance=9)
+    assert_shows(encoded(PICTURE.quantize(), "TIFF"), PICTURE.quantize(), tolerance=1)
     assert_shows(tiff(SAMPLES, compression="jpeg"))
     assert_shows(pyvips.Image.new_from_array(SAMPLES).colourspace("lab").tiffsave_buffer())
     assert_shows(tiff(np.dstack([SAMPLES, 0 * deep.astype("u1")]), extrasamples=[0]), tolerance=1)

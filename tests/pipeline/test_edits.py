@@ -113,11 +113,11 @@ def test_a_lost_or_damaged_shard_is_computed_again_and_nothing_is_retrained(
     photos, small, own_home
 ):
     first = run_components(photos, small)
-    largest = max((own_home / "features").glob("*.arrow"), key=lambda file: file.stat().st_size)
+    largest = max(FeatureStore().folder.glob("*.arrow"), key=lambda file: file.stat().st_size)
     largest.write_bytes(largest.read_bytes()[::-1])
     again = run_components(photos, small)
     assert (again.redone, again.items) == ({"features/train"}, (64, 16))
-    shutil.rmtree(own_home / "features")
+    shutil.rmtree(FeatureStore().folder)
     assert only_plan(photos, small).redone == {"features/train", "features/test"}
     assert again.summary == first.summary
 

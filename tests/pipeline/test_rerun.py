@@ -7,7 +7,6 @@ import pytest
 
 from os2e.cli.compare import compared
 from os2e.errors import UserError
-from os2e.keys import feature_code_digest
 from os2e.pipeline.photos import PHOTOS
 from os2e.settings.layers import swept
 from os2e.tracking.runs import all_runs
@@ -48,7 +47,7 @@ def test_one_branch_is_redone_and_the_old_run_is_untouched(trained):
 
 
 def test_a_rerun_keeps_the_old_photos_and_results_when_the_photos_and_the_code_have_changed(
-    own_photos, small, monkeypatch, request
+    own_photos, small, monkeypatch
 ):
     first = run_components(own_photos, small)
     (own_photos / "test" / "007" / "new.jpg").write_bytes(encoded(picture(1)))
@@ -61,8 +60,6 @@ def test_a_rerun_keeps_the_old_photos_and_results_when_the_photos_and_the_code_h
 
     shutil.rmtree(own_photos)
     monkeypatch.setattr("os2e.keys._version", lambda library: "newer")
-    feature_code_digest.cache_clear()
-    request.addfinalizer(feature_code_digest.cache_clear)
     rerun = carried_out(plan_rerun(first, "fuse", "fusion.method=equal"))
     assert rerun.redone == AFTER_FUSE
     assert rerun.summary.weights == {"objects/knowledge": 1}

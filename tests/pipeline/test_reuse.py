@@ -28,7 +28,7 @@ def test_a_second_run_reuses_every_stage_wherever_the_photos_lie(trained, own_ph
 
 
 def test_a_changed_fusion_setting_reruns_only_fuse_onward(trained, photos, config):
-    run = run_components(photos, config, "fusion.method=equal")
+    run = run_components(photos, config, "fusion={method: equal, ridge: 11}")
     assert run.redone == AFTER_FUSE
     assert list(run.summary.weights.values()) == pytest.approx([1 / 6] * 6)
 
@@ -54,7 +54,7 @@ def test_random_concepts_replace_the_selected_and_leave_the_probe(photos, small)
 
 def test_other_views_retrain_nothing(trained, photos, config):
     run = run_components(photos, config, "inference.views={sizes_px: [256], grid: 3}")
-    assert run.redone_stages == {"infer"} | AFTER_FUSE
+    assert run.redone_stages == {"features", "infer"} | AFTER_FUSE
 
 
 def test_a_photo_replaced_behind_the_same_path_size_and_date_is_noticed(

@@ -79,3 +79,8 @@ def test_every_setting_is_in_the_manual():
         if f"`{key.removeprefix('streams.objects.').removeprefix('streams.scenes.')}`" not in manual
     ]
     assert missing == []
+
+
+def test_a_list_of_streams_stands_under_a_later_change_to_one_of_them():
+    settings = load_settings(assignments=["streams=[{name: scenes}]", "streams.scenes.alpha=1"])
+    assert [(stream.name, stream.alpha) for stream in settings.streams] == [("scenes", 1)]

@@ -13,6 +13,7 @@ from mlflow.entities import ViewType
 
 import os2e
 from os2e.errors import UserError
+from os2e.features.store import FeatureStore
 from os2e.planning.jobs import load_plan, stage_runs_of
 from os2e.tracking import store as stores
 from os2e.tracking.artifacts import Artifacts
@@ -235,7 +236,7 @@ def test_a_killed_prune_leaves_each_run_whole_or_gone_and_the_next_finishes(writ
     experiments = [store.runs_experiment, store.stages_experiment]
     active = store.client.search_runs(experiments, "", ViewType.ACTIVE_ONLY)
     assert {run.info.run_id for run in active} == used
-    assert {folder.name for folder in (store.folder / "artifacts").iterdir()} == used
+    assert {folder.name for folder in (store.folder / "artifacts").iterdir()} == used | {"features"}
 
 
 def test_stages_that_an_earlier_releases_killed_prune_left_deleted_come_back(three):
@@ -259,10 +260,10 @@ def test_a_stage_that_a_run_picks_up_while_prune_is_deciding_is_kept(three, phot
 
 
 def test_features_go_once_no_run_refers_to_them_and_an_archives_only_if_asked(
-    three, own_photos, small, own_home, tmp_path
+    three, own_photos, small, tmp_path
 ):
     def stored():
-        return set(os.listdir(own_home / "features"))  # noqa: PTH208
+        return set(FeatureStore().files())
 
     shared = stored()
     write_photos(own_photos / "train" / "007", ["new.jpg"], first_seed=400)
@@ -275,7 +276,7 @@ def test_features_go_once_no_run_refers_to_them_and_an_archives_only_if_asked(
     archived = stored() - with_new
     assert shared < with_new and archived
 
-    (own_home / "features" / f".{min(shared).replace('v1.', 'v1.0')}.0.os2e-partial").touch()
+    (FeatureStore().folder / f".{min(shared).replace('v1.', 'v1.0')}.0.os2e-partial").touch()
     connect().client.delete_run(edited.plan.run_id)
     under_way = only_plan(own_photos / "train", small)
     pruned()

@@ -133,7 +133,7 @@ class Demuxer:
         if self.stream is None or self.stream.codec_context is None:
             self.close()
             raise UnreadableClipError("it has no video that can be decoded")
-        self._lag = int(self._format in _WITHOUT_PTS and self.stream.has_b_frames)
+        self._lag = int(self._format in _WITHOUT_PTS and self.stream.codec_context.has_b_frames)
         self._restart()
 
     def _restart(self) -> None:
