@@ -16,6 +16,7 @@ from os2e.inference.settings import InferenceSettings, PackageSettings
 from os2e.inference.view_scores import ViewScores
 from os2e.planning.stage import FeaturesInput, Input, Stage, Workspace
 from os2e.transfer import members
+from os2e.transfer.history import HISTORY, History
 
 
 class Package(Stage[BundleFolder]):
@@ -40,7 +41,7 @@ class Package(Stage[BundleFolder]):
 
     def run(self, job: Workspace) -> BundleFolder:
         """It reads neither the user's test photos nor anything made from them."""
-        from os2e.backbones.engine import RANGES, Engine, open_engine
+        from os2e.backbones.engine import Engine, open_engine
         from os2e.features.stored_photos import StoredPhotos
         from os2e.inference.packaging import Packaging
         from os2e.inference.recogniser_bundle import RecogniserManifest, add_members
@@ -79,11 +80,13 @@ class Package(Stage[BundleFolder]):
             members.networks_of(branches, members.FINAL),
             [],
         )
-        int8 = [
-            s
-            for s in full.fusion.streams
-            if self.backbones[s].int8 and (sources[s] / RANGES).exists()
-        ]
+        histories = {name: folder / HISTORY for name, folder in branches.items()}
+        floats = {
+            members.stream_of(name)
+            for name, file in histories.items()
+            if file.exists() and not History.load(file).in_int8
+        }
+        int8 = [stream for stream in full.fusion.streams if stream not in floats]
         for name, source in sources.items():
             streams.append(add_source(bundle / name, source, self.backbones[name].trained_blocks))
             study = self.studies.get(name)

@@ -80,7 +80,9 @@ def write_fits(
         save_modules(network_path(folder, fit, regime), top=top, head=head)
         if fit == HELD_OUT:
             concepts = len(auxiliary.head.weight) if auxiliary else 0
-            History(curves=curves, auxiliary_concepts=concepts).save(folder / HISTORY)
+            History(curves=curves, auxiliary_concepts=concepts, in_int8=engine.in_int8).save(
+                folder / HISTORY
+            )
 
 
 def _first_head(context: TrainingContext, fit: str, events: int) -> Head:

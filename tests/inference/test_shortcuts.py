@@ -135,3 +135,10 @@ def test_crops_are_pooled_only_if_that_passes_its_trial(photos, small, monkeypat
     monkeypatch.setattr(Engine, "encode", lambda self, x: passes.append(len(x)) or encode(self, x))
     recogniser.predict(next((photos / "test").glob("*/*")))
     assert set(passes) == {1 if trial.kept else 4}
+
+
+def test_a_model_that_was_trained_in_floats_never_predicts_in_8_bits(photos, small, clip):
+    network = f"streams.objects.source={clip[0].model_dump_json()}"
+    run = run_components(photos, small, network, "package.shortcuts=[]")
+    assert (run.bundle / "objects" / "int8.safetensors").exists() == int8.is_available()
+    assert not os2e.load(run.bundle).ensemble.stream("objects").engine.in_int8
