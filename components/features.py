@@ -17,6 +17,7 @@ class Features(Stage[References]):
 
     name, component, fans_out, gpu = "features", "responses", True, True
 
+    part: str
     content: str
     """A digest of the items' contents, without their labels, paths or order."""
 
@@ -26,11 +27,13 @@ class Features(Stage[References]):
 
     def run(self, job: Workspace) -> References:
         """Fill the store with this shard's items."""
-        listed = job.listing()
+        listed = job.listing(self.part)
         digests = np.unique(listed.digests())
         mine = set(digests[job.shard.of(np.arange(len(digests)))].tolist())
         items = [item for item in listed.items if item.digest in mine]
-        return References.joined([fill(job.writer(), e, items) for e in self.extractors(job)])
+        found = References.joined([fill(job.writer(), e, items) for e in self.extractors(job)])
+        found.check_repeatable(items)
+        return found
 
     def joined(self, parts: Sequence[Path]) -> References:
         """References to what all the shards stored."""

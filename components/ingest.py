@@ -17,6 +17,7 @@ class Ingest(Stage[Dataset]):
     decided_by = ("os2e.features.photos",)
 
     features: FeaturesInput
+    part: str
     content: str
     """A digest of the listed photos' contents, paths, labels and splits."""
     photos: PhotoSettings
@@ -27,9 +28,8 @@ class Ingest(Stage[Dataset]):
     def run(self, job: Workspace) -> Dataset:
         """Duplicates are found by the stored fingerprints, so no photo is decoded."""
         stored, trained = job.features(self.features), self.split is not None
-        dataset = readable_photos(
-            job.listing(), stored.references.errors, self.photos, trained=trained
-        )
+        listed = Dataset(items=job.listing(self.part).items)  # what the reader left out is no input
+        dataset = readable_photos(listed, stored.references.errors, self.photos, trained=trained)
         if not self.split:
             return dataset
         fingerprints = np.stack(stored.read(FINGERPRINT, dataset.digests()))

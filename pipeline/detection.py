@@ -30,18 +30,19 @@ def plan_jobs(planner: Planner, settings: DetectionSettings, inputs: RunInputs) 
         content, trained = content_digest(listing), part == "train"
         if clips:
             device = settings.device if inputs.networks else "cpu"
-            stage = ClipFeatures(**extractors, content=content, device=device)
-            features[part] = planner.add(stage, part, task="", listing=listing, items=len(listing))
+            stage = ClipFeatures(**extractors, part=part, content=content, device=device)
+            features[part] = planner.add(stage, part, task="", items=len(listing))
         else:
-            given = GivenFeatures(content=content, files=inputs.feature_files[part])
-            features[part] = planner.add(given, part, task="", listing=listing)
+            given = GivenFeatures(part=part, content=content, files=inputs.feature_files[part])
+            features[part] = planner.add(given, part, task="")
         ingest = Ingest(
+            part=part,
             features=features[part],
             content=listing_digest(listing),
             max_unreadable=settings.max_unreadable if trained else 1,
             events=events if trained else None,
         )
-        datasets[part] = planner.add(ingest, part, listing=listing)
+        datasets[part] = planner.add(ingest, part)
 
     if clips:
         names = [*inputs.networks, *[MOTION] * (MOTION in clips.features), *clips.bags]
@@ -84,7 +85,7 @@ def _plan_extractors(
         codebook = Codebook(
             content=content_digest(train), bag=bag, words=settings.clips.words, seed=settings.seed
         )
-        codebooks[bag] = planner.add(codebook, bag, listing=train)
+        codebooks[bag] = planner.add(codebook, bag)
     return {"sources": sources, "codebooks": codebooks, "clips": clips}
 
 

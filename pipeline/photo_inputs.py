@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from os2e.components.evaluate import Evaluate
-from os2e.data.dataset import Dataset, Rejected
+from os2e.data.dataset import Dataset
 from os2e.data.folds import even_sample
 from os2e.data.recognition import check_classes, read_photos
 from os2e.data.splits import with_splits
@@ -55,8 +54,7 @@ def _event_photos(data: str, settings: Settings, parent: ParentRun | None) -> di
         names = [name for name in ("train", "test") if f"ingest/{name}" in parent.jobs]
         kept = {name: listing for name in names if (listing := parent.listing(name))}
         if names and len(kept) == len(names):
-            unlisted = [Rejected(**each) for each in parent.jobs[Evaluate.name].config["unlisted"]]
-            return kept | {"train": Dataset(items=kept["train"].items, rejected=unlisted)}
+            return kept
     parts = read_photos(storage.unescaped(data), settings.photos).parts()
     return {
         n: part.with_items(kept[n].items) if n in kept else part.digested()

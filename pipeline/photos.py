@@ -65,23 +65,23 @@ class _PhotoJobs:
             if part in (*self.parts, f"auxiliary/{stream.name}")
         }
         features = PhotoFeatures(
+            part=part,
             content=content_digest(listing),
             sources={name: self.sources[name] for name in streams},
             streams=streams,
             short_side_px=settings.photos.short_side_px,
         )
-        filled = self.add(
-            features, part, task="", listing=listing, items=len(listing), int8=settings.in_int8
-        )
+        filled = self.add(features, part, task="", items=len(listing), int8=settings.in_int8)
         self.features[part] = FeaturesInput(run_id=filled.run_id)
         ingest = Ingest(
+            part=part,
             features=self.features[part],
             content=listing_digest(listing),
             photos=settings.photos,
             split=settings.split if part == "train" else None,
             make_test=self.parts == [part],
         )
-        self.datasets[part] = self.add(ingest, part, listing=listing)
+        self.datasets[part] = self.add(ingest, part)
 
     def frozen_heads(self, stream: StreamSettings) -> None:
         settings, name, network = self.settings, stream.name, self.inputs.networks[stream.name]

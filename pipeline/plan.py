@@ -15,6 +15,7 @@ from os2e.pipeline.recipes import Recipe, RunInputs
 from os2e.pipeline.requests import recipe_of
 from os2e.planning.execution import ending, run_tasks
 from os2e.planning.jobs import Plan
+from os2e.planning.listings import save_listing
 from os2e.planning.parent import ParentRun
 from os2e.planning.planner import Planner
 from os2e.settings.layers import AnySettings, Tree, flattened, parse, resolve, schema_of
@@ -69,6 +70,8 @@ def plan_run(
         artifacts.put(
             runs.SETTINGS, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode()
         )
+        for part, dataset in inputs.parts.items():
+            save_listing(run_id, part, dataset)
         planner = Planner(store, run_id, parent=parent, shards=int(shards))
         recipe.plan_jobs(planner, settings, inputs)
         jobs = sorted(planner.jobs, key=lambda job: recipe.stage_names.index(job.stage))

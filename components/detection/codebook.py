@@ -5,7 +5,8 @@ from typing import NewType
 
 import numpy as np
 
-from os2e.features.filling import check_unchanged
+from os2e.errors import UserError
+from os2e.features.filling import changed_items
 from os2e.features.settings import Bag
 from os2e.planning.stage import Input, Stage, Workspace
 
@@ -27,10 +28,11 @@ class Codebook(Stage[CodebookFolder]):
         """The clips are taken in the order of their digests, so labels and paths have no say."""
         from os2e.features.descriptors.bags import fit_codebook
 
-        items = sorted(job.listing().items, key=lambda item: item.digest)
+        items = sorted(job.listing("train").items, key=lambda item: item.digest)
         locations = [str(item.location) for item in items]
         np.save(job.output / _FILE, fit_codebook(self.bag, locations, self.words, self.seed))
-        check_unchanged(items)
+        for item in changed_items(items):
+            raise UserError(f"{item.path} changed after it was listed; start a new run")
         return CodebookFolder(job.output)
 
 

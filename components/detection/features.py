@@ -37,7 +37,7 @@ class GivenFeatures(Features):
 
     def extractors(self, job: Workspace) -> Sequence[Extractor]:
         """One for each file."""
-        ids = sorted(set(job.listing().digests()))
+        ids = sorted(set(job.listing(self.part).digests()))
         return [VectorExtractor(file, digest, ids) for file, digest in self.files.items()]
 
     def run(self, job: Workspace) -> References:

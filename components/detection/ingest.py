@@ -12,6 +12,7 @@ class Ingest(Stage[Dataset]):
     name, component = "ingest", "kernels"
 
     features: Input[References]
+    part: str
     content: str
     """A digest of the listed items' contents, paths and labels."""
     max_unreadable: float
@@ -20,7 +21,7 @@ class Ingest(Stage[Dataset]):
 
     def run(self, job: Workspace) -> Dataset:
         """Refuse items that are too few to go on with."""
-        dataset = job.listing().without(self.features.read().errors)
+        dataset = job.listing(self.part).without(self.features.read().errors)
         dataset.check_losses(self.max_unreadable, "items", "max_unreadable")
         if self.events is not None:
             check_trainable(dataset, self.events)

@@ -15,13 +15,14 @@ class Responses(NamedTuple):
     """Some photos' responses. They are found by content, so they outlive labels and splits."""
 
     digests: Array
-    """Sorted: (photos,)."""
+    """As bytes: (photos,)."""
     values: FloatArray
     """The mean over all crops of each concept's probability: (photos, concepts)."""
 
     def of(self, digests: Sequence[str]) -> FloatArray:
         """Those photos' responses: (photos, concepts)."""
-        return self.values[np.searchsorted(self.digests, [d.encode() for d in digests])]
+        rows = {digest.decode(): row for row, digest in enumerate(self.digests.tolist())}
+        return self.values[[rows[digest] for digest in digests]]
 
     def save(self, folder: Path) -> None:
         """Write them into a folder."""

@@ -15,13 +15,14 @@ from os2e.data.dataset import Dataset, Item
 from os2e.errors import UserError
 from os2e.features.names import THUMBNAIL
 from os2e.features.store import ARCHIVE, FeatureStore, Table
-from os2e.files.digests import content_digests
+from os2e.files.digests import UNREADABLE, content_digests
+from os2e.files.storage import CANNOT_READ
 from os2e.records import Record
 
 Features = dict[str, Array]
 """One item's arrays, by the features' names."""
 
-_FLUSH_BYTES, _FLUSH_SECONDS = 2**27, 60
+_FLUSH_BYTES, _FLUSH_ITEMS, _FLUSH_SECONDS = 2**27, 20_000, 60
 
 
 class Extractor(Protocol):
@@ -45,6 +46,13 @@ class References(Record):
     shards: dict[str, list[str]]
     """By feature."""
 
+    def check_repeatable(self, items: Iterable[Item]) -> None:
+        """Refuse errors that lie not in an item's content, so that no later run inherits them."""
+        for item in items:
+            error = self.errors.get(item.digest, "")
+            if error.startswith(CANNOT_READ) and not item.digest.startswith(UNREADABLE):
+                raise UserError(f"{item.path} was listed, but {error}; start a new run")
+
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """References to all the items and features of the parts."""
@@ -66,6 +74,8 @@ class Writer:
     purpose: str = ARCHIVE
     encoded: set[str] = field(default_factory=set)
     """The digests of the items that were given any."""
+    changed: set[str] = field(default_factory=set)
+    """The digests that files no longer had once they were read. Nothing is stored under those."""
 
     def __post_init__(self) -> None:
         self._start()
@@ -77,14 +87,16 @@ class Writer:
             self.encoded.add(item.digest)
             self._tables[key][item.digest] = array.copy()  # a view would keep its whole batch
             self._bytes += array.nbytes
-        if self._bytes > _FLUSH_BYTES or time.monotonic() - self._started > _FLUSH_SECONDS:
+        is_full = self._bytes > _FLUSH_BYTES or len(self._items) >= _FLUSH_ITEMS
+        if is_full or time.monotonic() - self._started > _FLUSH_SECONDS:
             self.flush()
 
     def flush(self) -> None:
-        """Append what was collected, unless a file no longer has the digest to file it under."""
-        check_unchanged(self._items.values())
+        """Append what was collected."""
+        self.changed.update(item.digest for item in changed_items(self._items.values()))
         for key, arrays in self._tables.items():
-            self.store.append(key, arrays, self.purpose)
+            if kept := {d: array for d, array in arrays.items() if d not in self.changed}:
+                self.store.append(key, kept, self.purpose)
         self._start()
 
     def _start(self) -> None:
@@ -93,12 +105,11 @@ class Writer:
         self._bytes, self._started = 0, time.monotonic()
 
 
-def check_unchanged(items: Iterable[Item]) -> None:
-    """Refuse files on disk whose content is no longer what was listed."""
+def changed_items(items: Iterable[Item]) -> list[Item]:
+    """Those whose files on disk no longer have their digests. In S3, each read checks the ETag."""
     files = [item for item in items if item.location]
-    for item, now in zip(files, content_digests(item.file for item in files), strict=True):
-        if now != item.digest:
-            raise UserError(f"{item.path} changed or went after it was listed; start a new run")
+    digests = content_digests(item.file for item in files)
+    return [item for item, now in zip(files, digests, strict=True) if now != item.digest]
 
 
 def fill(
@@ -125,6 +136,7 @@ def fill(
             writer.add(item, {} if isinstance(found, str) else {keys[n]: found[n] for n in names})
             progress.report(done := done + 1, total)
     writer.flush()
+    errors |= dict.fromkeys(writer.changed & distinct.keys(), f"{CANNOT_READ}: it changed")
     readable = sorted(distinct.keys() - errors.keys())
     tables = writer.store.tables(keys.values()) if lacking else tables
     shards = {name: tables[key].shards_of(readable) for name, key in keys.items()}

@@ -20,9 +20,9 @@ import pyarrow as pa
 
 from os2e.arrays import Array, BoolArray, IntArray
 from os2e.environment import user_name
-from os2e.errors import DamagedError
+from os2e.errors import DamagedError, UserError
 from os2e.files import storage
-from os2e.files.digests import path_digests
+from os2e.files.digests import UNREADABLE, path_digests
 from os2e.home import home
 
 RUN, ARCHIVE = "run", "archive"
@@ -102,8 +102,11 @@ class FeatureStore:
         """Whether a shard is what its name says. One that is not is removed."""
         for _ in range(2 if self.remote else 1):  # the first may be a bad copy in the cache
             path = self.fetch(shard + _DATA)
-            if shard.endswith(path_digests([path])[0][:_KEY_CHARS]):
+            (found,) = path_digests([path])
+            if shard.endswith(found[:_KEY_CHARS]):
                 return True
+            if found.startswith(UNREADABLE) and path.exists():  # which is no proof of damage
+                raise UserError(f"{path} cannot be read; check its disk and its permissions")
             path.unlink(missing_ok=True)
         self.discard(shard)
         return False

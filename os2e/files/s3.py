@@ -79,7 +79,7 @@ def _get(location: str, etag: str | None, take: Callable[[Any, int], T], **optio
         reply = s3.get_object(Bucket=bucket, Key=key, **options)
         with reply["Body"] as body:
             if etag not in (None, reply["ETag"]):
-                raise UserError(f"{location} changed while it was being read; start the run again")
+                raise OSError("it changed")
             return take(body, reply["ContentLength"])
 
     return _ask(location, request)

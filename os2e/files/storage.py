@@ -16,6 +16,9 @@ from os2e.errors import UserError
 from os2e.files import s3
 from os2e.files.s3 import S3
 
+CANNOT_READ = "cannot be read"
+"""How the reason starts when a file is left out for what is no fault of its content."""
+
 _ESCAPED, _PARTIAL = "escaped:", ".os2e-partial"
 _SMALL_FILE_BYTES, _SMALL_OBJECT_BYTES = 2**20, 2**26
 _CLUTTER = {
@@ -142,7 +145,7 @@ def opened(source: str | bytes, *, etag: str | None = None) -> Iterator[BinaryIO
         return
     with on_disk(str(source)) as path, path.open("rb") as file:
         if etag and s3.etag(str(source)) != etag:
-            raise UserError(f"{source!s} changed while it was being read; start the run again")
+            raise OSError("it changed")
         yield file
 
 

@@ -58,7 +58,7 @@ def open_clip(source: str | bytes, etag: str | None = None) -> Iterator[Clip]:
     except OSError as error:
         if error.errno == errno.ENOSPC:  # no fault of a clip that is being fetched
             raise
-        raise UnreadableClipError(f"cannot be read: {error.strerror or error}") from error
+        raise UnreadableClipError(f"{storage.CANNOT_READ}: {error.strerror or error}") from error
 
 
 def clip_cost(content: bytes) -> float:

@@ -52,7 +52,9 @@ def open_photo(source: str | bytes, etag: str | None = None) -> Iterator[BinaryI
         except OSError as error:
             if error.errno == errno.ENOSPC:  # no fault of a photo that is being fetched
                 raise
-            raise UnreadablePhotoError(f"cannot be read: {error.strerror or error}") from error
+            raise UnreadablePhotoError(
+                f"{storage.CANNOT_READ}: {error.strerror or error}"
+            ) from error
         if byte_count(file) >= MAX_BYTES:
             raise UnreadablePhotoError(f"larger than the limit of {MAX_BYTES // 2**30} GiB")
         yield file

@@ -37,7 +37,7 @@ def run_tasks(run_id: str, tasks: str, loop: str = "") -> list[str]:
                 if (status := store.status(job.run_id)) in ("FAILED", "KILLED"):
                     store.set_status(run_id, "RUNNING")
                 if status != "FINISHED":
-                    _run(store, job)
+                    _run(store, run_id, job)
         except BaseException as error:
             with suppress(Exception):  # the first error is the one to tell
                 for stopped in (job.run_id, run_id):
@@ -52,14 +52,14 @@ def ending(error: BaseException) -> str:
     return "FAILED" if isinstance(error, Exception) else "KILLED"
 
 
-def _run(store: Store, job: Job) -> None:
+def _run(store: Store, pipeline_run_id: str, job: Job) -> None:
     _check_code(stage := job.build(), job)
     store.set_status(job.run_id, "RUNNING")
     params = {key: json.dumps(value, ensure_ascii=False) for key, value in job.config.items()}
     inputs = {f"input/{role}": id_ for role, id_ in (job.inputs | job.unkeyed).items()}
     store.log_params(job.run_id, params | inputs)
     artifacts = Artifacts(store, job.run_id)
-    workspace = Workspace(job.run_id, artifacts.writable(), job.shard)
+    workspace = Workspace(pipeline_run_id, job.run_id, artifacts.writable(), job.shard)
     parts = [stages.outputs(store, part) for part in job.parts]
     save_output(stage.joined(parts) if parts else stage.run(workspace), workspace.output)
     if workspace.encoded:

@@ -5,7 +5,7 @@ from os2e.data.dataset import Dataset
 from os2e.errors import UserError, suggest
 from os2e.migrations import upgraded_settings
 from os2e.planning.jobs import Job, load_plan
-from os2e.planning.stage import LISTING
+from os2e.planning.listings import load_listing
 from os2e.settings.layers import Tree, parse
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
@@ -44,5 +44,5 @@ class ParentRun:
 
     def listing(self, part: str) -> Dataset | None:
         """The items that it listed as "train", say, if they and their features are both kept."""
-        job = self.kept(f"features/{part}") and self.kept(f"ingest/{part}")
-        return Dataset.load(Artifacts(self.store, job.run_id).fetch(LISTING)) if job else None
+        kept = self.kept(f"features/{part}") and self.kept(f"ingest/{part}")
+        return load_listing(self.plan.run_id, part) if kept else None

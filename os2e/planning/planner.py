@@ -3,15 +3,13 @@
 from functools import cache
 from typing import TypeVar
 
-from os2e.data.dataset import Dataset
 from os2e.environment import int8_hardware
 from os2e.keys import digest
 from os2e.planning.jobs import COMPONENTS, Job
 from os2e.planning.parent import ParentRun
 from os2e.planning.shards import Shard, shard_count
-from os2e.planning.stage import LISTING, FeaturesInput, Input, Stage
+from os2e.planning.stage import FeaturesInput, Input, Stage
 from os2e.tracking import stages
-from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import Store
 
 T = TypeVar("T")
@@ -33,7 +31,6 @@ class Planner:
         branch: str = "",
         *,
         task: str | None = None,
-        listing: Dataset | None = None,
         items: int = 0,
         int8: bool = False,
     ) -> Input[T]:
@@ -67,11 +64,6 @@ class Planner:
                 "task": join_task(stage.component),
             }
             job = job.model_copy(update=joining)
-        for worker in parts or [job]:
-            if listing and not worker.reused:
-                Artifacts(self._store, worker.run_id).put(
-                    LISTING, listing.model_dump_json().encode()
-                )
         self.jobs += [*parts, job]
         return Input(run_id=job.run_id)
 

@@ -11,17 +11,14 @@ from os2e.data.dataset import Dataset
 from os2e.features.filling import References, StoredFeatures, Writer
 from os2e.features.store import RUN
 from os2e.keys import stage_code_digest
+from os2e.planning.listings import load_listing
 from os2e.planning.shards import Shard
 from os2e.records import Record
 from os2e.tracking import stages
-from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.checkpoints import kept_checkpoints
 from os2e.tracking.store import connect
 
 T = TypeVar("T")
-
-LISTING = "listing.json"
-"""The items that the plan hands to a job, whose settings must hold a digest of them."""
 
 
 class Input(Record, Generic[T]):
@@ -52,6 +49,7 @@ class FeaturesInput(Input[References]):
 class Workspace:
     """What a job has besides its stage's fields."""
 
+    pipeline_run_id: str
     run_id: str
     output: Path
     """The folder for its files."""
@@ -59,9 +57,9 @@ class Workspace:
     encoded: set[str] = field(default_factory=set)
     """The digests of the items that it has put through a backbone's frozen part."""
 
-    def listing(self) -> Dataset:
-        """The items that the plan listed for it."""
-        return Dataset.load(Artifacts(connect(), self.run_id).fetch(LISTING))
+    def listing(self, part: str) -> Dataset:
+        """The items that the plan listed as this part. The stage must hold a digest of them."""
+        return load_listing(self.pipeline_run_id, part)
 
     def writer(self) -> Writer:
         """Adds to the feature store."""

@@ -1,6 +1,6 @@
 """A run's artifacts where they are not on this disk: in S3, or wherever MLflow can reach."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
@@ -41,12 +41,14 @@ class _InS3:
 class _BehindMlflow:
     def __init__(self, uri: str, tracking_uri: str) -> None:
         self._files: Any = PatientClient(get_artifact_repository(uri, tracking_uri), tracking_uri)
+        self._seen: set[str] = set()
 
     def stamps(self, below: str | None = None) -> dict[str, str]:
         found: dict[str, str] = {}
         for entry in self._files.list_artifacts(below):
             size = str(entry.file_size or 0)
             found |= self.stamps(entry.path) if entry.is_dir else {entry.path: size}
+        self._seen = set(found)
         return found
 
     def upload(self, file: Path, name: str) -> None:
@@ -54,11 +56,15 @@ class _BehindMlflow:
 
     def download(self, name: str, file: Path) -> None:
         # MLflow reports a missing file as it does a failing server, which would be waited for.
-        siblings = self._files.list_artifacts(name.rpartition("/")[0] or None)
-        if PurePosixPath(name) not in (PurePosixPath(entry.path) for entry in siblings):
+        if name not in self._seen:
+            self._seen |= {
+                e.path for e in self._files.list_artifacts(name.rpartition("/")[0] or None)
+            }
+        if name not in self._seen:
             raise FileNotFoundError(2, "No such artifact", name)
         with TemporaryDirectory(dir=file.parent) as scratch:
             Path(self._files.download_artifacts(name, scratch)).replace(file)
 
     def delete(self, name: str) -> None:
+        self._seen.discard(name)
         self._files.delete_artifacts(name)

@@ -145,7 +145,7 @@ def test_a_task_that_kfp_retries_skips_its_finished_jobs_and_reopens_the_run(
     run, done, work = only_plan(photos, small), [], Features.run
 
     def fail_once_on_the_test_photos(stage, job):
-        done.append(len(job.listing()))
+        done.append(len(job.listing(stage.part)))
         if done == [64, 16]:
             raise RuntimeError("the node went away")
         return work(stage, job)

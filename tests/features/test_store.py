@@ -1,13 +1,17 @@
 """The feature store's files, under damage, rival writers and kills."""
 
+import errno
 import multiprocessing
 import os
 import signal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from os2e.errors import DamagedError
+from os2e.data.dataset import Dataset, Item
+from os2e.errors import DamagedError, UserError
+from os2e.features.filling import Writer
 from os2e.features.store import FeatureStore, Table
 from os2e.files import storage
 
@@ -105,3 +109,23 @@ def test_an_index_that_names_the_wrong_items_is_never_believed(tmp_path):
     with pytest.raises(DamagedError):
         Table(FeatureStore(tmp_path), [first.stem]).read(["13"])
     assert_right(table(tmp_path), range(10, 20))
+
+
+def test_a_shard_that_cannot_be_read_just_now_is_not_thrown_away(tmp_path, monkeypatch):
+    append(tmp_path, range(10))
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="cannot be read"):
+        patch.setattr("hashlib.file_digest", Mock(side_effect=OSError(errno.EIO, "I/O error")))
+        table(tmp_path).has(["3"])
+    assert_right(table(tmp_path), range(10))
+
+
+def test_nothing_is_stored_of_a_file_that_changed_while_it_was_read(tmp_path):
+    for name in "12":
+        (tmp_path / name).write_text(name)
+    items = Dataset(items=[Item(name, location=str(tmp_path / name)) for name in "12"]).digested()
+    writer = Writer(FeatureStore(tmp_path / "features"))
+    for item in items.items:
+        writer.add(item, {KEY: feature(item.path)})
+    (tmp_path / "1").write_text("another")
+    writer.flush()
+    assert table(tmp_path / "features").has(items.digests()).tolist() == [False, True]

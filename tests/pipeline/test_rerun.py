@@ -101,3 +101,11 @@ def test_a_sweep_redoes_its_stage_once_and_shares_the_rest(trained):
     found = json.loads(command("compare", *(run["run_id"] for run in runs), "--json").stdout)
     assert found["settings"] == {"streams.objects.alpha": ["0.7", "0.8"]}
     assert found["differences"][0]["same_test_set"]
+
+
+def test_a_rerun_finds_the_photos_where_its_own_run_did(own_photos, small):
+    run_components(own_photos, small)
+    moved = run_components(own_photos.rename(own_photos.with_name("moved")), small)
+    assert moved.redone == set()
+    rerun = carried_out(plan_rerun(moved, "infer", "inference.views.sizes_px=[240]"))
+    assert rerun.items == (80, 0) and "finetune" not in rerun.redone_stages

@@ -88,7 +88,7 @@ def test_a_photo_replaced_during_the_run_is_not_filed_under_the_old_key(own_phot
     photo.write_bytes(encoded(picture(901)))
     run = only_plan(own_photos, config)
     photo.write_bytes(encoded(picture(2)))
-    with pytest.raises(UserError, match=r"new\.jpg changed"):
+    with pytest.raises(UserError, match=r"new\.jpg was listed, but cannot be read: it changed"):
         carried_out(run)
     photo.write_bytes(encoded(picture(901)))
     assert run_components(own_photos, config).items[0] >= 1

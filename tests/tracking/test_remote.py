@@ -8,13 +8,15 @@ import boto3
 import pytest
 
 import os2e
+from os2e.errors import UserError
 from os2e.planning.jobs import stage_runs_of
 from os2e.tracking.models import find_bundle
 from os2e.tracking.pruning import prune
 from os2e.tracking.runs import stop_run
 from os2e.tracking.store import connect
 
-from runs import command, contents, only_plan, run_components
+from runs import carried_out, command, contents, only_plan, run_components
+from samples import encoded, picture
 from servers import free_port, mlflow_server, s3_server
 
 
@@ -70,6 +72,13 @@ def test_photos_in_s3_give_what_they_give_on_disk(bucket, trained, photos, confi
     run = run_components("s3://archive/my events", config)
     assert contents(run.bundle) == contents(trained.bundle)
     assert only_plan("s3://archive/my events/", config).redone == set()
+
+    # An object that goes after it was listed stops the run, and is not taken for a damaged photo.
+    bucket.put_object(Key="my events/test/007/016.jpg", Body=encoded(picture(300)))
+    planned = only_plan("s3://archive/my events", config)
+    bucket.Object("my events/test/007/016.jpg").delete()
+    with pytest.raises(UserError, match=r"016\.jpg was listed, but cannot be read"):
+        carried_out(planned)
     bucket.put_object(Key="my events/test/007/016.jpg", Body=files["test/007/017.jpg"])
     assert "ingest/test" in only_plan("s3://archive/my events", config).redone
 
