@@ -21,8 +21,6 @@ S3 = "s3://"
 class NoKeysError(UserError):
     """No AWS credentials were found."""
 
-    pass
-
 
 def below(folder: str) -> Iterator[tuple[str, str]]:
     """List the objects under `folder`, recursively and in order, as (relative path, ETag)."""
@@ -40,10 +38,9 @@ def etag(location: str) -> str | None:
     return next((item["ETag"] for item in found if item["Key"] == _key(location)), None)
 
 
-def read(location: str, *, at_most: int, start: int = 0, etag: str | None = None) -> bytes:
-    """Read up to `at_most` bytes from `start`. Fails if `etag` is given and no longer matches."""
-    part = {"Range": f"bytes={start}-{start + at_most - 1}"} if start else {}
-    return _get(location, etag, lambda body, size: bytes(body.read(at_most)), **part)
+def read(location: str, *, at_most: int) -> bytes:
+    """Read the object's first `at_most` bytes."""
+    return _get(location, None, lambda body, size: bytes(body.read(at_most)))
 
 
 def read_if_small(location: str, *, under: int, etag: str | None = None) -> bytes | None:
@@ -72,11 +69,11 @@ def delete(location: str) -> None:
     _ask(location, lambda s3, bucket, key: s3.delete_object(Bucket=bucket, Key=key))
 
 
-def _get(location: str, etag: str | None, take: Callable[[Any, int], T], **options: str) -> T:
+def _get(location: str, etag: str | None, take: Callable[[Any, int], T]) -> T:
     """`take` is given the object's body and its size."""
 
     def request(s3: Any, bucket: str, key: str) -> T:
-        reply = s3.get_object(Bucket=bucket, Key=key, **options)
+        reply = s3.get_object(Bucket=bucket, Key=key)
         with reply["Body"] as body:
             if etag not in (None, reply["ETag"]):
                 raise OSError("it changed")

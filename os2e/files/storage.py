@@ -1,5 +1,6 @@
 """Files, on disk or at `s3://bucket/key`."""
 
+import errno
 import io
 import os
 import re
@@ -125,7 +126,7 @@ def walk(folder: str) -> Iterator[File]:
     return _walk_disk(Path(folder), (), frozenset())
 
 
-def read(location: str, *, at_most: int, etag: str | None = None) -> bytes:
+def read(location: str, *, at_most: int) -> bytes:
     """The file's first `at_most` bytes. Raises OSError if this one file cannot be read."""
     if not location.startswith(S3):
         status = os.stat(location)  # noqa: PTH116 - making a Path would take longer than the call
@@ -133,7 +134,7 @@ def read(location: str, *, at_most: int, etag: str | None = None) -> bytes:
             raise OSError("not a regular file")
         with open(location, "rb") as file:  # noqa: PTH123
             return file.read(min(at_most, status.st_size))
-    return s3.read(location, at_most=at_most, etag=etag)
+    return s3.read(location, at_most=at_most)
 
 
 @contextmanager
@@ -147,6 +148,13 @@ def opened(source: str | bytes, *, etag: str | None = None) -> Iterator[BinaryIO
         if etag and s3.etag(str(source)) != etag:
             raise OSError("it changed")
         yield file
+
+
+def why_unreadable(error: OSError) -> str:
+    """The reason to give for a file that `opened` failed on. A full disk is raised again."""
+    if error.errno == errno.ENOSPC:  # no fault of a file that is being fetched
+        raise error
+    return f"{CANNOT_READ}: {error.strerror or error}"
 
 
 @contextmanager

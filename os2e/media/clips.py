@@ -1,6 +1,5 @@
 """From a file to the frames that a viewer sees at given times. A photo is a still clip."""
 
-import errno
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -56,9 +55,7 @@ def open_clip(source: str | bytes, etag: str | None = None) -> Iterator[Clip]:
     except av.FFmpegError as error:
         raise UnreadableClipError(f"damaged or cut short: {error.strerror}") from error
     except OSError as error:
-        if error.errno == errno.ENOSPC:  # no fault of a clip that is being fetched
-            raise
-        raise UnreadableClipError(f"{storage.CANNOT_READ}: {error.strerror or error}") from error
+        raise UnreadableClipError(storage.why_unreadable(error)) from error
 
 
 def clip_cost(content: bytes) -> float:

@@ -1,13 +1,12 @@
 """Decode a photo as a viewer would show it, within 0.5 GB of memory whatever its size."""
 
-import errno
 import io
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO, TypeVar
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from os2e.arrays import Pixels
 from os2e.files import storage
@@ -27,15 +26,6 @@ T = TypeVar("T")
 MAX_BYTES = 2**31
 
 _SRGB = ImageCms.createProfile("sRGB")
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _LINEAR_LIGHT = 8
 """H.273's number for that transfer function."""
 _STRIP_PIXELS = 2**20
@@ -50,11 +40,7 @@ def open_photo(source: str | bytes, etag: str | None = None) -> Iterator[BinaryI
         try:
             file = stack.enter_context(storage.opened(source, etag=etag))
         except OSError as error:
-            if error.errno == errno.ENOSPC:  # no fault of a photo that is being fetched
-                raise
-            raise UnreadablePhotoError(
-                f"{storage.CANNOT_READ}: {error.strerror or error}"
-            ) from error
+            raise UnreadablePhotoError(storage.why_unreadable(error)) from error
         if byte_count(file) >= MAX_BYTES:
             raise UnreadablePhotoError(f"larger than the limit of {MAX_BYTES // 2**30} GiB")
         yield file
@@ -115,8 +101,9 @@ def _as_seen(raster: Raster, short_side: int) -> Pixels:
     box = (0, 0, width / across, height / down)
     small = _reduced(rows, (across, down)).resize(size, Image.Resampling.BICUBIC, box)
     picture = _in_srgb(small, raster)
-    turn = _UPRIGHT.get(raster.orientation())
-    return np.asarray(picture if turn is None else picture.transpose(turn))
+    picture.info = {}  # the file's own EXIF may be malformed, or overruled by its container
+    picture.getexif()[ExifTags.Base.Orientation] = raster.orientation()
+    return np.asarray(ImageOps.exif_transpose(picture))
 
 
 def _reduced(rows: Rows, factors: Size) -> Image.Image:
