@@ -7,11 +7,6 @@ import torch
 from torch import Tensor, nn
 
 
-def class_token_only(block: Any) -> nn.Module:
-    """A cheaper equal of a final block whose class token alone is used, if it is a plain one."""
-    return _ClassTokenBlock(block) if is_plain(block) else block
-
-
 def is_plain(block: Any) -> bool:
     """Whether this is timm's ViT block with ordinary attention."""
     return (
@@ -24,8 +19,8 @@ def is_plain(block: Any) -> bool:
     )
 
 
-class _ClassTokenBlock(nn.Module):
-    """(crops, tokens, width) -> (crops, 1, width).
+class ClassTokenBlock(nn.Module):
+    """A cheaper equal of a plain final block: (crops, tokens, width) -> (crops, 1, width).
 
     With one query, keys and values need not be formed: the key matrix moves onto the query, and
     the value matrix acts after the tokens are mixed. The key bias cancels in the softmax.
@@ -36,6 +31,7 @@ class _ClassTokenBlock(nn.Module):
         self.block: Any = block
 
     def forward(self, tokens: Tensor) -> Tensor:
+        """The class token as the block would give it."""
         block, attention = self.block, self.block.attn
         shape = (3, attention.num_heads, attention.head_dim)
         to_query, to_key, to_value = attention.qkv.weight.view(*shape, -1).unbind()

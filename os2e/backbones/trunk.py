@@ -1,6 +1,8 @@
 """Cut a source network into a frozen part, which runs once, and a top, which is fine-tuned."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import timm
@@ -9,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from os2e.backbones.card import SourceCard
-from os2e.backbones.class_token import class_token_only
+from os2e.backbones.class_token import ClassTokenBlock, is_plain
 from os2e.backbones.graphs import split
 from os2e.backbones.settings import TrainedBlocks
 from os2e.backbones.sources import Source
@@ -61,7 +63,7 @@ def cut(source: Source, trained_blocks: TrainedBlocks) -> Trunk:
     elif type(network) is timm.models.VisionTransformer:
         layers, readout = _vit_layers(network, shorten_last=trained_blocks != 0)
     elif trained_blocks == "all":
-        layers, readout = [_FeaturesOf(network)], _HeadOf(network)
+        layers, readout = [_FeaturesOf(network)], _Function(network.forward_head)
     else:
         side, rng = source.card.crop_px, torch.Generator().manual_seed(0)
         examples = pixels(torch.randint(256, (3, side, side, 3), generator=rng))
@@ -87,9 +89,10 @@ def _resnet_layers(resnet: Any) -> tuple[list[nn.Module], nn.Module]:
 
 def _vit_layers(vit: Any, *, shorten_last: bool) -> tuple[list[nn.Module], nn.Module]:
     blocks = list(vit.blocks)
-    if vit.global_pool == "token" and shorten_last:
-        blocks[-1] = class_token_only(blocks[-1])
-    pool = vit.attn_pool or _PoolTokens(vit.global_pool, vit.num_prefix_tokens)
+    if vit.global_pool == "token" and shorten_last and is_plain(blocks[-1]):
+        blocks[-1] = ClassTokenBlock(blocks[-1])
+    pooling = {"pool_type": vit.global_pool, "num_prefix_tokens": vit.num_prefix_tokens}
+    pool = vit.attn_pool or _Function(partial(timm.layers.global_pool_nlc, **pooling))
     readout = nn.Sequential(vit.norm, pool, vit.fc_norm, vit.head)
     # What is left of the network embeds the patches.
     vit.blocks = vit.norm = vit.attn_pool = vit.fc_norm = vit.head = nn.Identity()
@@ -128,19 +131,9 @@ class _FeaturesOf(nn.Module):
         return self.network.forward_features(images)
 
 
-class _HeadOf(nn.Module):
-    """The rest of a timm model whose weights a `_FeaturesOf` holds."""
+class _Function(nn.Module):
+    """A function as a layer. Any weights that it uses belong to another layer."""
 
-    def __init__(self, network: Any) -> None:
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
-        self.forward = network.forward_head
-
-
-class _PoolTokens(nn.Module):
-    def __init__(self, kind: str, prefix_tokens: int) -> None:
-        super().__init__()
-        self.kind, self.prefix_tokens = kind, prefix_tokens
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        pooled: Tensor = timm.layers.global_pool_nlc(tokens, self.kind, self.prefix_tokens)
-        return pooled
+        self.forward = function
