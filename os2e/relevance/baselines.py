@@ -90,7 +90,8 @@ class _Trainer:
     """Fits on one weighted sum of the features' kernels."""
 
     def __init__(self, grams: list[Gram], mix: FloatArray, exemplars: Exemplars) -> None:
-        self._mix, self._exemplars, self._items = mix, exemplars, _sample(exemplars)
+        self._mix, self._exemplars, judged = mix, exemplars, np.flatnonzero(exemplars.judged)
+        self._items = np.sort(judged[even_sample(exemplars.roles[judged], MAX_ITEMS)])
         self._parts = [(share, gram) for share, gram in zip(mix, grams, strict=True) if share]
         self._kernel = np.asarray(sum(s * among(gram, self._items) for s, gram in self._parts))
 
@@ -124,8 +125,3 @@ def _treated(exemplars: Exemplars, method: str) -> IntArray:
     role = _TREATMENTS["".join(method.partition("-")[1:])]
     roles = exemplars.roles
     return roles if role is None else np.where(roles == RELATED, role, roles)
-
-
-def _sample(exemplars: Exemplars) -> IntArray:
-    judged = np.flatnonzero(exemplars.judged)
-    return np.sort(judged[even_sample(exemplars.roles[judged], MAX_ITEMS)])

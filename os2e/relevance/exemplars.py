@@ -87,11 +87,6 @@ class Scorer(NamedTuple):
     """Each training item's score from a fit without it: (items,)."""
 
 
-def alone(feature: int, count: int, coefficients: FloatArray) -> FloatArray:
-    """A scorer's coefficients (count, items) that are zero for all features but one."""
-    return np.outer(np.arange(count) == feature, coefficients)
-
-
 def combined(scorers: list[Scorer], weights: FloatArray, offset: float = 0.0) -> Scorer:
     """The scorer whose scores are the weighted sum of these scorers', plus `offset`."""
     coefficients, offsets, held_out = (

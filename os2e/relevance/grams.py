@@ -1,30 +1,11 @@
 """The Gram matrix K of the training items: held whole, or as factors if it is too large."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numba
 import numpy as np
 
 from os2e.arrays import FloatArray, IntArray
-
-
-class Gram(Protocol):
-    """The operations that the solvers need on a Gram matrix, however it is stored."""
-
-    @property
-    def values(self) -> FloatArray:
-        """The stored array: K itself, or its factors."""
-
-    @property
-    def block_size(self) -> int:
-        """The most items that `block` should be asked for at once."""
-
-    def times(self, coefficients: FloatArray) -> FloatArray:
-        """K times a vector that is mostly zeros: (items,) -> (items,)."""
-
-    def block(self, items: IntArray) -> tuple[FloatArray, IntArray]:
-        """A square matrix that contains K among `items`, and their indices in it."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +14,8 @@ class Whole:
 
     values: FloatArray
     """(items, items)"""
-
-    @property
-    def block_size(self) -> int:
-        """Unlimited, as `block` copies nothing."""
-        return np.iinfo(np.int32).max
+    block_size: int = np.iinfo(np.int32).max
+    """Unlimited, as `block` copies nothing."""
 
     def times(self, coefficients: FloatArray) -> FloatArray:
         """K times a sparse vector: (items,) -> (items,)."""
@@ -55,6 +33,7 @@ class Factored:
     values: FloatArray
     """Z: (items, components)."""
     block_size: int = 256
+    """The most items that `block` should be asked for at once."""
 
     def times(self, coefficients: FloatArray) -> FloatArray:
         """K times a sparse vector, computed as Z (Zᵀ v): (items,) -> (items,)."""
@@ -65,6 +44,10 @@ class Factored:
         distinct, places = np.unique(items, return_inverse=True)
         factors = self.values[distinct]
         return factors @ factors.T, places
+
+
+Gram = Whole | Factored
+"""Either way, the solvers have `times`, and `block`: a square matrix with K among some items."""
 
 
 def among(gram: Gram, items: IntArray) -> FloatArray:

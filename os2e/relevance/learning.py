@@ -10,7 +10,7 @@ from os2e.arrays import BoolArray, FloatArray, IntArray
 from os2e.data.dataset import POSITIVE, RELATED
 from os2e.errors import UserError
 from os2e.relevance.candidates import joined, vote
-from os2e.relevance.exemplars import Exemplars, Scorer, alone
+from os2e.relevance.exemplars import Exemplars, Scorer
 from os2e.relevance.fusion import fused
 from os2e.relevance.grams import Gram
 from os2e.relevance.margin import Problem, Solution, signs
@@ -85,8 +85,9 @@ class _Learner:
         return True
 
     def scorer(self, place: int, count: int) -> Scorer:
+        """Its coefficients are zero for all of the `count` features but the one at `place`."""
         scale, offset = self._in_margins(self.solution)
-        coefficients = alone(place, count, scale * self.solution.coefficients)
+        coefficients = np.outer(np.arange(count) == place, scale * self.solution.coefficients)
         return Scorer(coefficients, offset, self._held_out_scores())
 
     @property

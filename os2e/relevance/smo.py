@@ -88,12 +88,8 @@ def shuffle(
         order = np.argsort(rng.random(len(alpha)))
         for at in range(0, len(order) - 1, 2):
             one, other = order[at], order[at + 1]
-            x, y, r, s = (
-                factors[items[one]],
-                factors[items[other]],
-                boundaries[one],
-                boundaries[other],
-            )
+            x, y = factors[items[one]], factors[items[other]]
+            r, s = boundaries[one], boundaries[other]
             gap = slopes[one] + ridge[one] * (alpha[one] - before[one]) + signs[one] * offsets[r]
             gap -= slopes[other] + ridge[other] * (alpha[other] - before[other])
             gap -= signs[other] * offsets[s]
