@@ -1,7 +1,5 @@
 """Gather what a detector's report shows, and fill in its template."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import ndtri
 
@@ -11,8 +9,7 @@ from os2e.evaluation.detection.evidence import Evidence
 from os2e.evaluation.detection.metrics import det_curve
 from os2e.evaluation.detection.results import Results
 from os2e.evaluation.report import charts
-from os2e.evaluation.report.templates import render
-from os2e.features.filling import StoredItems
+from os2e.evaluation.report.templates import Shown, render
 from os2e.relevance.baselines import FUSIONS, LEARNERS, METHODS
 from os2e.relevance.fits import OURS
 
@@ -23,17 +20,9 @@ _LABELS = {role: f", a {name}" for role, name in ROLE_NAMES.items() if name} | {
 _PFA_TICKS, _PMISS_TICKS = (0.001, 0.01, 0.05, 0.2, 0.5, 0.8), (0.01, 0.05, 0.2, 0.5, 0.8, 0.95)
 
 
-class Shown(NamedTuple):
-    """One item of a gallery."""
-
-    path: str
-    caption: str
-    jpeg: str | None
-    """A thumbnail in base 64."""
-
-
 def render_report(results: Results, evidence: Evidence) -> str:
     """A detector's report, as one page of HTML."""
+    rounds = (len(each.objectives) for each in evidence.fit_results)
     return render(
         "detection.html",
         summary=results.summary,
@@ -46,9 +35,7 @@ def render_report(results: Results, evidence: Evidence) -> str:
         curves={evidence.events[e]: _det_chart(evidence, e) for e in evidence.judged.judged_events},
         best={event: _best(evidence, place) for place, event in enumerate(evidence.events)},
         related={event: _related(results, evidence, event) for event in evidence.events},
-        rounds=dict(
-            zip(evidence.events, (len(e.objectives) for e in evidence.fit_results), strict=True)
-        ),
+        rounds=dict(zip(evidence.events, rounds, strict=True)),
     )
 
 
@@ -82,15 +69,11 @@ def _best(evidence: Evidence, event: int) -> list[Shown]:
     scores, roles = evidence.ranked.scores[:, event], evidence.ranked.roles[:, event]
     part = evidence.test or evidence.train
     return [
-        _shown(part, row, f"{scores[row]:.1%}" + _LABELS.get(roles[row], ""))
+        Shown(part, row, f"{scores[row]:.1%}" + _LABELS.get(roles[row], ""))
         for row in np.argsort(-scores, kind="stable")[:_SHOWN].tolist()
     ]
 
 
 def _related(results: Results, evidence: Evidence, event: str) -> list[Shown]:
     own = [level for level in results.levels if level.event == event]
-    return [_shown(evidence.train, each.row, f"level {each.level}") for each in own[:_SHOWN]]
-
-
-def _shown(part: StoredItems, row: int, caption: str) -> Shown:
-    return Shown(part.dataset.items[row].path, caption, part.thumbnail(row))
+    return [Shown(evidence.train, each.row, f"level {each.level}") for each in own[:_SHOWN]]

@@ -1,26 +1,14 @@
 """The photos worth a look: confident mistakes, and labels that are likely wrong."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from os2e.arrays import FloatArray, IntArray
 from os2e.evaluation.evidence import Evidence
+from os2e.evaluation.report.templates import Shown
 from os2e.features.filling import StoredItems
 
 _SHOWN = 18
 _SURE = 0.8
-
-
-class Shown(NamedTuple):
-    """A photo whose label and answer differ."""
-
-    path: str
-    label: str
-    answer: str
-    probability: float
-    jpeg: str | None
-    """A thumbnail in base 64."""
 
 
 def confident_mistakes(evidence: Evidence) -> list[Shown]:
@@ -42,18 +30,9 @@ def doubtful_labels(evidence: Evidence) -> list[Shown]:
 def _disagreements(
     part: StoredItems, rows: IntArray, scores: FloatArray, events: list[str], at_least: float
 ) -> list[Shown]:
-    answers, confidence, items = scores.argmax(axis=1), scores.max(axis=1), part.dataset.items
+    answers, confidence = scores.argmax(axis=1), scores.max(axis=1)
     wrong = np.flatnonzero(
         (answers != part.dataset.labels(events)[rows]) & (confidence >= at_least)
     )
-    return [
-        Shown(
-            items[row].path,
-            items[row].event,
-            events[answers[at]],
-            confidence[at],
-            part.thumbnail(row),
-        )
-        for at in wrong[np.argsort(-confidence[wrong])][:_SHOWN]
-        for row in [rows[at]]
-    ]
+    surest = wrong[np.argsort(-confidence[wrong])][:_SHOWN]
+    return [Shown(part, rows[at], events[answers[at]], confidence[at]) for at in surest]

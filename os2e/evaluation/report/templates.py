@@ -1,8 +1,20 @@
 """Fill in a report's template, escaping all that goes into it."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
+
+from os2e.features.filling import StoredItems
+
+
+class Shown(NamedTuple):
+    """One item of a gallery: a row of some stored items, and what is said under its thumbnail."""
+
+    part: StoredItems
+    row: int
+    caption: str
+    probability: float | None = None
 
 
 def render(template: str, **values: object) -> str:
