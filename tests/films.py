@@ -49,7 +49,7 @@ def write_film(
     encoder = {"g": "40"} | _QUICK_AND_QUIET.get(codec, {}) | (encoder or {})
     with av.open(str(path), "w", options=options or {}) as container:
         stream = container.add_stream(codec, rate=rate, options=encoder)
-        stream.bit_rate, stream.codec_context.time_base = 600_000, Fraction(1, rate)
+        stream.codec_context.bit_rate, stream.codec_context.time_base = 600_000, Fraction(1, rate)
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         if aspect:
