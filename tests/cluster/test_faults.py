@@ -172,7 +172,7 @@ def test_two_runs_at_once_on_a_fresh_home_are_both_right(photos, small, tmp_path
 
 def test_a_full_disk_is_named_and_the_run_goes_on_once_there_is_room(photos, small, tmp_path):
     private = ["unshare", "--user", "--map-root-user", "--mount"]
-    mount = ["mount", "-t", "tmpfs", "-o", "size=22m", "none", str(tmp_path)]
+    mount = ["mount", "-t", "tmpfs", "-o", "size=12m", "none", str(tmp_path)]
     if sys.platform != "linux" or subprocess.run([*private, *mount]).returncode:
         pytest.skip("needs a mount namespace, for a small disk")
     script = '"$@"; echo $?; "$1" prune >&2; mount -o remount,size=500m "$OS2E_HOME"; "$@" --json'
