@@ -39,10 +39,10 @@ class Artifacts:
         if self.remote:
             self.remote.upload(file, name)
 
-    def fetch(self, name: str) -> Path:
+    def fetch(self, name: str, *, again: bool = False) -> Path:
         """One file, which need not be sealed yet. If it is missing, so is the path returned."""
         path = self.folder / name
-        if self.remote and not path.exists():
+        if self.remote and (again or not path.exists()):
             path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
                 self.remote.download(name, path)
@@ -83,8 +83,7 @@ class Artifacts:
         damaged = self._damaged(seal)
         if self.remote and damaged:
             for name in damaged:
-                (self.folder / name).unlink(missing_ok=True)
-                self.fetch(name)
+                self.fetch(name, again=True)  # in one step, as DDP's ranks share the cache
             damaged = self._damaged({name: seal[name] for name in damaged})
         if damaged:
             raise DamagedError(self.folder / damaged[0])
