@@ -14,6 +14,11 @@ _SECTIONS_OF_0_1 = {
     "version", "seed", "device", "background", "descriptions", "regimes", "diversity", "streams",
     "photos", "split", "response_views", "training", "inference", "fusion", "package",
 }  # fmt: skip
+_MEANT_IN_0_1: Tree = {
+    "training": {"folds": 1},
+    "fusion": {"prune": False},
+    "package": {"shortcuts": []},
+}
 
 
 def manifest_file(bundle: Path, name: str) -> Path:
@@ -67,19 +72,9 @@ def upgraded_settings(stored: Tree) -> Tree:
 
     It judged on the validation photos alone, took no shortcut, and fused every view and member.
     """
-    if stored.keys() != _SECTIONS_OF_0_1 or not isinstance(stored["streams"], list):
+    is_whole = stored.keys() == _SECTIONS_OF_0_1 and isinstance(stored["streams"], list)
+    if not is_whole or not all(isinstance(stored[section], dict) for section in _MEANT_IN_0_1):
         return stored
-    lacking: Tree = {
-        "training": {"folds": 1},
-        "fusion": {"prune": False},
-        "package": {"shortcuts": []},
-    }
-    if any(
-        not isinstance(stored[name], dict) or new.keys() & stored[name]
-        for name, new in lacking.items()
-    ):
-        return stored
+    completed = {section: meant | stored[section] for section, meant in _MEANT_IN_0_1.items()}
     streams = [{"epoch_share": 1, **stream} for stream in stored["streams"]]
-    return {**stored, "streams": streams} | {
-        name: new | stored[name] for name, new in lacking.items()
-    }
+    return {**stored, **completed, "streams": streams}

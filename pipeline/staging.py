@@ -1,8 +1,9 @@
 """Check a request before it goes to a cluster, and put the local files that it names in S3."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from os2e.backbones.files import local_locations, source_files
 from os2e.backbones.settings import SourceSettings
@@ -16,7 +17,8 @@ from os2e.pipeline.detection_inputs import list_parts
 from os2e.pipeline.photo_inputs import check_photos
 from os2e.pipeline.requests import RunRequest
 from os2e.settings.detection import DetectionSettings
-from os2e.settings.schema import Settings, StreamSettings
+from os2e.settings.layers import AnySettings
+from os2e.settings.schema import Settings
 
 
 class Staging:
@@ -33,47 +35,47 @@ class Staging:
         What a rerun has in common with its parent run is not needed again.
         """
         data, settings = request.data and storage.absolute(request.data), request.settings
+        moved: dict[str, Any] = {}
         if isinstance(settings, DetectionSettings):
             data, moved = self._exemplars(data, settings)
-        else:
-            data, moved = data and self._photos(data, settings), {}
-        before, streams = {s.name: s for s in request.parent.streams} if request.parent else {}, []
-        for stream in settings.streams:
-            new = {
-                key for key, value in stream if value != getattr(before.get(stream.name), key, None)
-            }
-            update: dict[str, object] = {}
-            if "source" in new and not moved.get("feature_files"):
-                update["source"] = self._source(stream.source)
-            if isinstance(settings, Settings) and isinstance(stream, StreamSettings):  # noqa: SIM102
-                if "auxiliary" in new and "data" in settings.regimes_of(stream):
-                    update["auxiliary"] = self._photos(
-                        str(stream.auxiliary), settings, events=False
-                    )
-            streams.append(stream.model_copy(update=update))
-        return request._replace(
-            data=data, settings=settings.model_copy(update={**moved, "streams": tuple(streams)})
+        elif data:
+            data = self._photos(data, settings)
+        before = (
+            {stream.name: stream for stream in request.parent.streams} if request.parent else {}
         )
+        if not moved.get("feature_files"):  # with which no network is run
+            moved["streams"] = tuple(
+                self._stream(s, before.get(s.name), settings) for s in settings.streams
+            )
+        return request._replace(data=data, settings=settings.model_copy(update=moved))
+
+    def _stream(self, stream: Any, before: Any, settings: AnySettings) -> Any:
+        """A stream of either kind of run, with its network and auxiliary photos in reach."""
+        moved: dict[str, object] = {}
+        if not before or before.source != stream.source:
+            moved["source"] = self._source(stream.source)
+        has_photos = isinstance(settings, Settings) and "data" in settings.regimes_of(stream)
+        if has_photos and (not before or before.auxiliary != stream.auxiliary):
+            moved["auxiliary"] = self._photos(
+                stream.auxiliary, cast(Settings, settings), events=False
+            )
+        return stream.model_copy(update=moved)
 
     def _photos(self, location: str, settings: Settings, *, events: bool = True) -> str:
         """Where the cluster finds these photos. Auxiliary ones are not `events`."""
         location = storage.absolute(location)
-        if found := self._checked(
-            [location], lambda: {"train": read_photos(location, settings.photos)}
-        ):
-            if events:
-                check_photos(found["train"].parts(), settings)
-            return self._dataset(location, found["train"])
-        return location
+        found = self._checked([location], lambda: {"train": read_photos(location, settings.photos)})
+        if found and events:
+            check_photos(found["train"].parts(), settings)
+        return self._dataset(location, found["train"]) if found else location
 
     def _exemplars(self, data: str, settings: DetectionSettings) -> tuple[str, dict[str, Any]]:
         """Where the cluster finds DATA, and the settings that name other locations for it."""
         test, moved = settings.test and storage.absolute(settings.test), {}
         if test and not (data or storage.in_s3(test)):
             raise UserError(f"the cluster cannot read {test}; give a rerun its test items in S3")
-        if data and (
-            parts := self._checked([data, test or data], lambda: list_parts(data, settings))
-        ):
+        read = partial(list_parts, data, settings)
+        if data and (parts := self._checked([data, test or data], read)):
             if not storage.in_s3(test or data) and "test" in parts:
                 moved["test"] = self._dataset(test or data, parts["test"])
             data = self._dataset(data, parts["train"])

@@ -35,19 +35,13 @@ class Recogniser(Predictor):
     def _answers(
         self, inputs: Iterable[Input], options: Options, writer: Writer | None = None
     ) -> Iterator[Prediction]:
-        side = max(
-            self.manifest.short_side_px, *PAPER_VIEWS.sizes_px * options.get("exact", False), 0
-        )
+        side, views = self.manifest.short_side_px, self.manifest.inference.views.all
+        side = max(side, *PAPER_VIEWS.sizes_px) if options.get("exact") else side
         cache = self._cache_for(writer) if writer else None
         # What every photo needs first tells whether it has been read before, and so is readable.
-        first, views = (
-            self.manifest.cascade(fast=True).full.fusion,
-            self.manifest.inference.views.all,
-        )
-        engine = self.ensemble.stream(first.streams[0]).engine
-        known = cache and cache.table(
-            output_key(engine, views[first.places(views)[0]], side, EMBEDDING)
-        )
+        first = self.manifest.cascade(fast=True).full.fusion
+        engine, view = self.ensemble.stream(first.streams[0]).engine, views[first.places(views)[0]]
+        known = cache and cache.table(output_key(engine, view, side, EMBEDDING))
 
         def opened(each: Input) -> tuple[Prediction, Photo | None]:
             answer, photo = Prediction(path=each.item.path), Photo(*each)

@@ -33,7 +33,7 @@ class Input(Record, Generic[T]):
 
     def read(self) -> T:
         """What that job returned."""
-        (kind,) = self.__pydantic_generic_metadata__["args"] or [References]  # a FeaturesInput
+        (kind,) = self.__pydantic_generic_metadata__["args"] or [References]  # of a FeaturesInput
         return cast(T, load_output(kind, self.folder))
 
 

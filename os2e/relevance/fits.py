@@ -10,7 +10,7 @@ from os2e.relevance.exemplars import Scorer
 from os2e.relevance.spaces import Expansion, Space
 
 OURS, FUSED = "ours", "fused"
-FIT_RESULT = "lesson.json"
+FIT_RESULT = "fit.json"
 Method = tuple[str, str]
 """A learner, and a feature or a fusion."""
 

@@ -1,6 +1,6 @@
 """How well "none of these" turns away events left out of training, and unrelated pictures.
 
-    python benchmarks/strangers.py DATA UNRELATED [options of `os2e run`]
+    python benchmarks/none_of_these.py DATA UNRELATED [options of `os2e run`]
 
 DATA holds train/CLASS and test/CLASS. Every fourth class, in sorted order, is left out.
 UNRELATED is a folder of pictures that show no event.
