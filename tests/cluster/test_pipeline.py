@@ -15,7 +15,9 @@ import pytest
 
 import os2e
 from os2e.environment import user_name
+from os2e.features.filling import References
 from os2e.planning.jobs import load_plan, stage_runs_of
+from os2e.planning.stage import Input
 from os2e.tracking.models import find_bundle
 from os2e.tracking.pruning import prune
 from os2e.tracking.runs import run_artifact
@@ -98,10 +100,10 @@ def test_kfp_gets_the_metrics_and_the_report(submitted, cluster):
 
 
 def test_only_pods_that_run_a_network_fetch_its_activations(submitted, cluster):
-    largest = max(
-        (o for o in cluster.bucket.objects.all() if o.key.endswith(".arrow")), key=lambda o: o.size
-    )
-    holders = list(cluster.folder.glob(f"pod-*/home/cache/*/{Path(largest.key).name}"))
+    filled = load_plan(submitted["run_id"]).job("features/train")
+    shards = Input[References](run_id=filled.run_id).read().shards
+    shard = shards["objects/activations/keep-224-1"][0]
+    holders = list(cluster.folder.glob(f"pod-*/home/cache/*/{shard}.arrow"))
     assert 1 < len(holders) <= len(list(cluster.folder.glob("pod-*"))) / 2
 
 
