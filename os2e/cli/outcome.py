@@ -52,10 +52,11 @@ def _item_counts(run_id: str) -> dict[str, int]:
 
 def _as_json(run_id: str) -> dict[str, Any]:
     plan, summary = load_plan(run_id), _summary(run_id)
+    figures = summary.model_dump(exclude={"format_version", "curves"})
     return {
         "run_id": run_id,
-        **summary.model_dump(exclude={"format_version", "curves"}),
-        "items": summary.model_dump().get("items", {}) | _item_counts(run_id),
+        **figures,
+        "items": figures.get("items", {}) | _item_counts(run_id),
         "notes": plan.notes + summary.notes,
         "stages": [job.model_dump(include={"name", "reused", "run_id"}) for job in plan.jobs],
     }

@@ -11,9 +11,8 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +22,7 @@ from os2e.environment import user_name
 from os2e.errors import DamagedError, UserError
 from os2e.files import storage
 from os2e.files.digests import UNREADABLE, path_digests
+from os2e.files.remote import Remote, local_copy
 from os2e.home import home
 
 RUN, ARCHIVE = "run", "archive"
@@ -31,22 +31,6 @@ RUN, ARCHIVE = "run", "archive"
 _FORMAT = "v1"
 _DATA, _INDEX = ".arrow", ".index"
 _KEY_CHARS = 32
-
-
-class Remote(Protocol):
-    """A folder that is not on this disk."""
-
-    def stamps(self) -> dict[str, str]:
-        """Every file's name, with what can be told of its content without fetching it."""
-
-    def upload(self, file: Path, name: str) -> None:
-        """The file appears whole or not at all."""
-
-    def download(self, name: str, file: Path) -> None:
-        """The file appears whole or not at all. Raises FileNotFoundError if there is none."""
-
-    def delete(self, name: str) -> None:
-        """Remove one file."""
 
 
 class FeatureStore:
@@ -91,12 +75,7 @@ class FeatureStore:
 
     def fetch(self, name: str) -> Path:
         """One file on this disk. If it is missing, so is the path returned."""
-        path = self.folder / name
-        if self.remote and not path.exists():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with suppress(FileNotFoundError):
-                self.remote.download(name, path)
-        return path
+        return local_copy(self.folder, self.remote, name)
 
     def verified(self, shard: str) -> bool:
         """Whether a shard is what its name says. One that is not is removed."""

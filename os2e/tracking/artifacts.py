@@ -2,12 +2,12 @@
 
 import json
 import shutil
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from os2e.errors import DamagedError
 from os2e.files.digests import path_digests
+from os2e.files.remote import local_copy
 from os2e.tracking.remotes import located
 from os2e.tracking.store import Store
 
@@ -41,12 +41,7 @@ class Artifacts:
 
     def fetch(self, name: str, *, again: bool = False) -> Path:
         """One file, which need not be sealed yet. If it is missing, so is the path returned."""
-        path = self.folder / name
-        if self.remote and (again or not path.exists()):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileNotFoundError):
-                self.remote.download(name, path)
-        return path
+        return local_copy(self.folder, self.remote, name, again=again)
 
     def seal(self) -> None:
         """Upload every file, and then a record of them all."""

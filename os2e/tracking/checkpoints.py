@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from os2e.errors import UserError
-from os2e.features.store import Remote
 from os2e.files.disk import link
+from os2e.files.remote import Remote
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import Store

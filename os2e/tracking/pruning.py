@@ -143,10 +143,9 @@ def _unused_features(
 
     A run under way has yet to refer to what it has stored or found, so then there are none.
     """
+    # The home's store too, which `predict` fills.
+    stores = {each.folder: each for each in (FeatureStore(), store.features)}
     # Files are listed first, so that whoever wrote one is among the runs listed next.
-    stores = {
-        each.folder: each for each in (FeatureStore(), store.features)
-    }  # `predict` fills the home's
     files = [(features, name) for features in stores.values() for name in features.files()]
     places = {each.experiment_id: each.artifact_location for each in all_experiments(store.client)}
     sharing = [id_ for id_, place in places.items() if place == places[store.stages_experiment]]

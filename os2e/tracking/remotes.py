@@ -8,8 +8,8 @@ from urllib.request import url2pathname
 
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from os2e.features.store import Remote
 from os2e.files import s3
+from os2e.files.remote import Remote
 from os2e.tracking.client import PatientClient
 
 
