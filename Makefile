@@ -5,7 +5,7 @@ DRAWN := drawn-photos
 
 SERVERS := .venv/servers
 
-.PHONY: install run test test-cluster lint bench gpu-kit
+.PHONY: install run test test-cluster lint bench gpu-kit vocabularies
 
 install: .venv/installed
 
@@ -52,8 +52,12 @@ gpu-kit: install
 	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --only-binary :all: \
 		--python-version $(GPU_PYTHON) imagecodecs pillow-heif pyarrow pydantic pyvips pyvips-binary \
 		rawpy scipy tifffile
-	@# It is not imported, but its version is part of the feature store's keys.
-	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --no-deps open-clip-torch
+	@# They are not imported, but their versions are part of the feature store's keys.
+	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --no-deps open-clip-torch openvino
+
+# After a change to a built-in vocabulary: its embeddings, which ship so that no user computes them.
+vocabularies: install
+	$(BIN)/python -m os2e.backbones.vocabulary timm/vit_base_patch32_clip_224.openai timm/ViT-B-16-SigLIP2
 
 lint: install
 	$(BIN)/ruff check .

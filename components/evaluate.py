@@ -48,7 +48,7 @@ class Evaluate(Stage[Path]):
             parts=parts,
             auxiliary={name: dataset.read() for name, dataset in self.auxiliary.items()},
             unlisted=self.unlisted,
-            held_out=ViewScores.merged([branch.read() for branch in self.held_out.values()]),
+            branches=[branch.read() for branch in self.held_out.values()],
             tested=ViewScores.merged([branch.read() for branch in self.test.values()]),
             studies={name: study.read() for name, study in self.studies.items()},
             networks={name: folder.read() for name, folder in self.networks.items()},

@@ -26,8 +26,8 @@ class Finetune(Stage[Networks]):
     dataset: Input[Dataset]
     responses: Input[Responses]
     features: FeaturesInput
-    probe: Input[Networks] | None
-    """The heads to start from."""
+    probe: Input[Networks] | None = None
+    """The heads to start from, and to beat."""
     study: Input[Study] | None = None
     codes: Input[Responses] | None = None
     auxiliary: Input[Dataset] | None = None

@@ -15,15 +15,15 @@ class Fuse(Stage[Fusion]):
     dataset: Input[Dataset]
     held_out: dict[str, Input[ViewScores]]
     fusion: FusionSettings
-    tuned: list[str]
-    """The fine-tuned members."""
+    members: list[str]
+    """Those of an equal fusion: the fine-tuned ones, or without any, the probes."""
 
     def run(self, job: Workspace) -> Fusion:
         """Equations 10 and 11, with equal or fitted weights."""
         from os2e.inference.ensemble_weights import guarded_fusion
 
         if self.fusion.method == "equal":
-            return equal_fusion(self.tuned)
+            return equal_fusion(self.members)
         held_out = ViewScores.merged([branch.read() for branch in self.held_out.values()])
         labels = self.dataset.read().labels()[held_out.rows]
         return guarded_fusion(held_out.scores, labels, self.fusion.ridge, prune=self.fusion.prune)

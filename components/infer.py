@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from os2e.backbones.views import ViewSettings
+from os2e.backbones.views import Ratio, ViewSettings
 from os2e.components.source import SourceFolder
 from os2e.concepts.responses import Responses
 from os2e.data.dataset import Dataset
@@ -30,6 +30,7 @@ class Infer(Stage[ViewScores]):
     split: Split
     """Here "val" stands for every held-out fold."""
     views: ViewSettings
+    ratios: tuple[Ratio, ...] | None
     backbone: BackboneSettings
 
     def run(self, job: Workspace) -> ViewScores:
@@ -50,7 +51,9 @@ class Infer(Stage[ViewScores]):
                 )
         engine = open_engine(self.source.read(), **dict(self.backbone))
         photos = StoredPhotos(job.features(self.features), self.stream, dataset.digests())
-        return within_memory(partial(score, engine, photos, batches, self.views.all), engine.device)
+        own = partial(score, engine, photos, batches, self.views.limited_to(self.ratios).all)
+        scored = within_memory(own, engine.device)
+        return scored.spread(self.views.places_of(self.ratios), len(self.views.all))
 
     def joined(self, parts: Sequence[Path]) -> ViewScores:
         """All the shards' photos, in the order of their rows."""

@@ -1,4 +1,4 @@
-"""Type aliases for the arrays that pass between modules, and L2 normalisation."""
+"""Type aliases for the arrays that pass between modules, and two reductions of them."""
 
 from typing import Any
 
@@ -17,3 +17,8 @@ def unit_rows(vectors: FloatArray) -> FloatArray:
     """L2-normalise along the last axis. A zero vector stays zero."""
     lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
     return np.asarray(vectors / np.maximum(lengths, 1e-12))
+
+
+def class_means(values: FloatArray, labels: IntArray) -> FloatArray:
+    """(photos, values) -> (classes, values). Every class must have a photo."""
+    return np.stack([values[labels == label].mean(axis=0) for label in range(labels.max() + 1)])

@@ -3,9 +3,7 @@
 import getpass
 import os
 import platform
-import re
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from os2e.errors import UserError
@@ -14,8 +12,6 @@ N = TypeVar("N", int, float)
 KFP_RUN_ID = "OS2E_KFP_RUN_ID"
 RANKS = "OS2E_RANKS"
 USER = "OS2E_USER"
-_CPU_INFO = Path("/proc/cpuinfo")
-_ISA_LIMITS = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY")
 
 
 def in_task_process() -> bool:
@@ -37,17 +33,9 @@ def user_name() -> str:
     return f"{login}@{platform.node()}" + (f" as {account}" if account else "")
 
 
-def int8_hardware() -> str:
-    """What decides whether this machine runs in 8 bits, told without seconds of importing torch.
-
-    A cluster counts as one machine, since its plan cannot know the node that will do a job.
-    """
-    if in_task_process():
-        return "cluster"
-    if not _CPU_INFO.exists():
-        return platform.node()
-    flags = sorted(set(re.findall(r"\b\w*(?:vnni|amx_int8)\w*", _CPU_INFO.read_text())))
-    return repr([platform.machine(), flags, [os.environ.get(name) for name in _ISA_LIMITS]])
+def runs_int8() -> bool:
+    """Whether this machine's CPU is one on which networks are run in 8 bits: any x86-64."""
+    return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def positive_number(variable: str, default: N) -> N:

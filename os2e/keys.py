@@ -8,12 +8,14 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 from os2e.arrays import Array
 
 _PACKAGE = Path(__file__).parent
 _LIBRARIES = {
     "PIL": "pillow", "av": "av", "cv2": "opencv-python-headless", "imagecodecs": "imagecodecs",
-    "numba": "numba", "numpy": "numpy", "open_clip": "open-clip-torch",
+    "numba": "numba", "numpy": "numpy", "open_clip": "open-clip-torch", "openvino": "openvino",
     "pillow_heif": "pillow-heif", "pyvips": "pyvips-binary", "rawpy": "rawpy", "scipy": "scipy",
     "sklearn": "scikit-learn", "tifffile": "tifffile", "timm": "timm", "tokenizers": "tokenizers",
     "torch": "torch",
@@ -26,6 +28,7 @@ _FEATURE_CODE = (
 _PLUMBING = (
     "os2e.backbones.files",
     "os2e.backbones.text",
+    "os2e.backbones.vocabulary",
     "os2e.features.filling",
     "os2e.features.store",
     "open_clip",
@@ -43,18 +46,18 @@ def array_digest(arrays: Iterable[Array]) -> str:
     hashed = hashlib.sha256()
     for array in arrays:
         hashed.update(str(array.shape).encode())
-        hashed.update(array.tobytes())
+        hashed.update(np.ascontiguousarray(array).data)
     return hashed.hexdigest()
 
 
 def stage_code_digest(*modules: str) -> str:
     """Covers every module that a stage imports, however indirectly, and their libraries' versions.
 
-    Templates that lie beside such a module count as part of it.
+    Templates and vocabularies that lie beside such a module count as part of it.
     """
     files, libraries = _imported_from(modules, lambda name: True)
-    beside = (path for folder in {file.parent for file in files} for path in folder.iterdir())
-    files |= {path for path in beside if path.suffix in (".html", ".css")}
+    folders, patterns = {file.parent for file in files}, ("*.html", "*.css", "vocabularies/*")
+    files |= {path for folder in folders for pattern in patterns for path in folder.glob(pattern)}
     return digest([[hashlib.sha256(f.read_bytes()).hexdigest() for f in sorted(files)], libraries])
 
 

@@ -27,10 +27,34 @@ def manifest_file(bundle: Path, name: str) -> Path:
 
 
 def upgraded_manifest(stored: Tree) -> Tree:
-    """A bundle's manifest. Before format 3, recognisers and detectors had a format each."""
+    """A bundle's manifest. Before format 4, "none of these" and the early exit had fewer cues."""
+    if stored["format_version"] >= 4:
+        return stored
+    tree = {**_one_format(stored), "format_version": 4}
+    if tree["kind"] == "detector":
+        return tree
+    shortcuts = dict(tree["shortcuts"])
+    if early := shortcuts.get("early_exit"):
+        shortcuts["early_exit"] = _with_named_cues(early)
+    if (threshold := shortcuts.pop("exit_threshold", None)) is not None:
+        shortcuts["exit_rule"] = {"threshold": threshold, "against": "all"}
+    return {**_with_named_cues(tree), "shortcuts": shortcuts}
+
+
+def _with_named_cues(path: Tree) -> Tree:
+    if not (rejection := path["rejection"]):
+        return path
+    streams = dict.fromkeys(member.partition("/")[0] for member in path["fusion"]["weights"])
+    cues = ["confidence", *(f"{stream}/closest-affinity" for stream in streams)]
+    weights = dict(zip(cues, rejection["weights"], strict=False))
+    return {**path, "rejection": {**rejection, "weights": weights, "flattens": False}}
+
+
+def _one_format(stored: Tree) -> Tree:
+    """Before format 3, recognisers and detectors had a format each."""
     if stored["format_version"] >= 3:
         return stored
-    tree = {**stored, "format_version": 3}
+    tree = dict(stored)
     if "networks" in tree:
         streams = [{**network, "trained_blocks": "all"} for network in tree.pop("networks")]
         return {**tree, "kind": "detector", "streams": streams}
@@ -68,13 +92,15 @@ def upgraded_plan(stored: Tree) -> Tree:
 
 
 def upgraded_settings(stored: Tree) -> Tree:
-    """Settings. All those that a run of 0.1.0 stored are completed, so that they mean its recipe.
+    """Settings. All those that a run stored are completed, so that they mean its recipe.
 
-    It judged on the validation photos alone, took no shortcut, and fused every view and member.
+    Until 0.4.0, every stream saw every view, and every fold was fine-tuned. 0.1.0 also judged on
+    the validation photos alone, took no shortcut, and fused every view and member.
     """
-    is_whole = stored.keys() == _SECTIONS_OF_0_1 and isinstance(stored["streams"], list)
+    is_whole = stored.keys() >= _SECTIONS_OF_0_1 and isinstance(stored["streams"], list)
     if not is_whole or not all(isinstance(stored[section], dict) for section in _MEANT_IN_0_1):
         return stored
-    completed = {section: meant | stored[section] for section, meant in _MEANT_IN_0_1.items()}
-    streams = [{"epoch_share": 1, **stream} for stream in stored["streams"]]
-    return {**stored, **completed, "streams": streams}
+    meant = _MEANT_IN_0_1 if stored.keys() == _SECTIONS_OF_0_1 else {}
+    tree = stored | {section: values | stored[section] for section, values in meant.items()}
+    streams = [{"epoch_share": 1, "ratios": None, **stream} for stream in stored["streams"]]
+    return {**tree, "training": {"trial": False, **tree["training"]}, "streams": streams}

@@ -79,6 +79,8 @@ def _auxiliary_photos(
 
 
 def _notes(settings: Settings, bare: list[str]) -> Iterator[str]:
+    if settings.regimes == ():
+        return
     if bare:
         yield (
             f"The network of {' and '.join(bare)} has no classifier or text tower, and so no "

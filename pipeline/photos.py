@@ -10,6 +10,7 @@ from os2e.components.finetune import Finetune
 from os2e.components.fuse import Fuse
 from os2e.components.infer import Infer
 from os2e.components.ingest import Ingest
+from os2e.components.names import EmbedNames
 from os2e.components.package import Package
 from os2e.components.probe import Probe
 from os2e.components.publish import Publish
@@ -28,7 +29,8 @@ from os2e.pipeline.recipes import Recipe, RunInputs, content_digest, listing_dig
 from os2e.planning.planner import Planner
 from os2e.planning.stage import FeaturesInput, Input
 from os2e.settings.schema import Settings, StreamSettings
-from os2e.transfer.members import Networks
+from os2e.transfer.members import PROBE, Networks
+from os2e.transfer.prompts import EventNames
 
 _FROZEN = "frozen"
 
@@ -40,6 +42,7 @@ class _PhotoJobs:
         self.add, self.settings, self.inputs = planner.add, settings, inputs
         self.parts = [part for part in ("train", "test") if part in inputs.parts]
         self.sources: dict[str, Input[SourceFolder]] = {}
+        self.names: dict[str, Input[EventNames]] = {}
         self.features: dict[str, FeaturesInput] = {}
         self.datasets: dict[str, Input[Dataset]] = {}
         self.responses: dict[str, dict[str, Input[Responses]]] = {part: {} for part in self.parts}
@@ -56,6 +59,10 @@ class _PhotoJobs:
         self.sources[stream.name] = self.add(
             BuildSource(network=network, more_names=joining), stream.name, int8=True
         )
+        if network.traits.reads_text:
+            events, descriptions = self.inputs.parts["train"].events, self.settings.descriptions
+            names = EmbedNames(network=network, events=events, descriptions=descriptions)
+            self.names[stream.name] = self.add(names, stream.name)
 
     def part(self, part: str) -> None:
         settings, listing = self.settings, Dataset(items=self.inputs.parts[part].items)
@@ -85,6 +92,7 @@ class _PhotoJobs:
 
     def frozen_heads(self, stream: StreamSettings) -> None:
         settings, name, network = self.settings, stream.name, self.inputs.networks[stream.name]
+        views = settings.response_views.limited_to(stream.ratios)
         for part in self.parts:
             responses = ComputeResponses(
                 features=self.features[part],
@@ -93,7 +101,7 @@ class _PhotoJobs:
                 content=content_digest(self.inputs.parts[part]),
                 backbone=settings.backbone_of(stream),
                 short_side_px=settings.photos.short_side_px,
-                views=settings.response_views,
+                views=views,
             )
             self.responses[part][name] = self.add(
                 responses, f"{name}/{part}", int8=settings.in_int8
@@ -109,9 +117,8 @@ class _PhotoJobs:
             self.studies[name] = self.add(select, name)
         probe = Probe(
             **self._photos("train", name),
-            views=settings.response_views,
-            text=network if network.traits.reads_text else None,
-            descriptions=settings.descriptions if network.traits.reads_text else {},
+            views=views,
+            names=self.names.get(name),
             folds=settings.training.folds,
             refit=settings.training.refit,
             softened=settings.training.head == "softened",
@@ -121,6 +128,7 @@ class _PhotoJobs:
 
     def regimes(self, stream: StreamSettings) -> None:
         settings, name, study = self.settings, stream.name, self.studies.get(stream.name)
+        needs_probe = settings.training.head != "fresh" or settings.training.trial
         for regime in settings.regimes_of(stream, has_concepts=study is not None):
             more: dict[str, Any] = {"weight": 0}
             if study and regime == "knowledge":
@@ -141,14 +149,12 @@ class _PhotoJobs:
             finetune = Finetune(
                 **self._photos("train", name) | more,
                 source=self.sources[name],
-                probe=None
-                if settings.training.head == "fresh"
-                else self.networks[f"{name}/{_FROZEN}"],
+                probe=self.networks[f"{name}/{_FROZEN}"] if needs_probe else None,
                 regime=regime,
                 training=settings.training_of(stream),
                 learning_rate=stream.learning_rate,
                 backbone=settings.backbone_of(stream).model_copy(update={"exact": False}),
-                views=settings.response_views,
+                views=settings.response_views.limited_to(stream.ratios),
                 seed=settings.seed,
             )
             self.networks[f"{name}/{regime}"] = self.add(finetune, f"{name}/{regime}")
@@ -163,6 +169,7 @@ class _PhotoJobs:
                     networks=self.networks[branch],
                     split=split,
                     views=settings.inference.views,
+                    ratios=stream.ratios,
                     backbone=settings.backbone_of(stream),
                 )
                 listed = self.inputs.parts[part]
@@ -183,7 +190,10 @@ class _PhotoJobs:
             seed=settings.seed,
         )
         tuned = [branch for branch in self.networks if not branch.endswith(f"/{_FROZEN}")]
-        fuse = Fuse(dataset=train, held_out=self.scores["val"], fusion=settings.fusion, tuned=tuned)
+        equals = tuned or [f"{stream.name}/{PROBE}" for stream in settings.streams]
+        fuse = Fuse(
+            dataset=train, held_out=self.scores["val"], fusion=settings.fusion, members=equals
+        )
         trained: dict[str, Any] = {
             "studies": self.studies,
             "networks": self.networks,
@@ -195,6 +205,8 @@ class _PhotoJobs:
             features=self.features["train"],
             fusion=self.add(fuse),
             sources=self.sources,
+            names=self.names,
+            ratios={stream.name: stream.ratios for stream in settings.streams},
             backbones={
                 s.name: settings.backbone_of(s).model_copy(update={"device": "auto"})
                 for s in settings.streams
@@ -245,10 +257,15 @@ class _PhotoJobs:
                 activations=cached,
                 pixels=not cached,
             )
-        suffices = cached and inference.views.grid == 1 and not inference.exact
-        views = list(dict.fromkeys(settings.response_views.all + inference.views.all * suffices))
+        trains = settings.regimes != ()
+        suffices = (cached or not trains) and inference.views.grid == 1 and not inference.exact
+        responses, inferred = (
+            each.limited_to(stream.ratios).all
+            for each in (settings.response_views, inference.views)
+        )
+        views = list(dict.fromkeys(responses + inferred * suffices))
         return StreamFeatures(
-            backbone=backbone, views=views, activations=cached, pixels=not suffices
+            backbone=backbone, views=views, activations=cached and trains, pixels=not suffices
         )
 
 
@@ -273,8 +290,8 @@ PHOTOS = Recipe(
     "os2e",
     Settings,
     (
-        BuildSource, PhotoFeatures, Ingest, ComputeResponses, Select, Probe, SoftCodes, Finetune,
-        Infer, Baselines, Fuse, Package, Evaluate, Publish,
+        BuildSource, EmbedNames, PhotoFeatures, Ingest, ComputeResponses, Select, Probe, SoftCodes,
+        Finetune, Infer, Baselines, Fuse, Package, Evaluate, Publish,
     ),
     find_inputs,
     plan_jobs,

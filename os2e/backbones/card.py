@@ -2,12 +2,18 @@
 
 import re
 import unicodedata
+from pathlib import Path
 from typing import Any, Literal
 
+from safetensors.numpy import load_file
+
+from os2e.arrays import FloatArray
 from os2e.records import Record
 
 CARD = "source.json"
 WEIGHTS = "source.safetensors"
+WORDS = "words.safetensors"
+"""Beside a source network with a text tower: its classifier of everyday objects and scenes."""
 _SMALLEST_CROP_PX = 224
 
 
@@ -37,9 +43,13 @@ class SourceCard(Record):
     """What the concepts are called in their own dataset, such as WordNet ids."""
     reads_text: bool = False
     """Whether the features live in a space shared with text, where only direction counts."""
+    built_in_words: bool = False
+    """Whether it is a model that os2e ships WORDS for, and so knows the scale of its scores."""
     projection: Projection | None = None
     input_size_px: int | None = None
     """The side of the network's input. Without it, only a ViT's crops are resized."""
+    flops: int = 0
+    """Of one crop."""
 
     @property
     def crop_px(self) -> int:
@@ -50,6 +60,12 @@ class SourceCard(Record):
         """Each concept's index under its name and its id, both in `plain_words`."""
         names = [*enumerate(self.concepts), *enumerate(self.concept_ids)]
         return {plain_words(name): index for index, name in names}
+
+
+def stored_words(folder: Path, *, needed: bool = False) -> FloatArray | None:
+    """The WORDS of the source network in `folder`, if it has any: (words, features)."""
+    path = folder / WORDS
+    return load_file(path)["words"].astype("float32") if needed or path.exists() else None
 
 
 def plain_words(name: str) -> str:

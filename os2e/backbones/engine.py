@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from safetensors.numpy import load_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from os2e.arrays import FloatArray, Pixels
 from os2e.backbones import int8, views
@@ -31,6 +31,7 @@ RANGES = "int8.safetensors"
 """Beside a source network that can run in 8 bits: the ranges of its activations."""
 
 _REPEATABLE_CROPS = 8
+_NOT_IN_FEATURES = {"origin", "licence", "concepts", "concept_ids", "built_in_words", "flops"}
 
 
 class Readout(NamedTuple):
@@ -66,10 +67,10 @@ class Engine:
         for part in (self.frozen, self.top):
             part.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.device, self.exact, self._pooling = device, exact, False
-        able = (
-            ranges and device.type == "cpu" and int8.supports(self.frozen) and int8.is_available()
-        )
-        self._ranges = ranges if able else None
+        self.can_int8 = bool(ranges) and int8.supports(self.frozen)
+        """Whether its frozen part would run in 8 bits on the CPU."""
+        self._ranges = ranges if self.can_int8 and device.type == "cpu" else None
+        self._quantised = cache(partial(int8.quantised, self.frozen, ranges or {}))
 
         self.activations = Readout(None, _in_half_precision)
         self.embedding = Readout(self.top, lambda features: features)
@@ -93,6 +94,16 @@ class Engine:
         """The same networks, run once a view if convolutional: a crop is a window of the map."""
         engine = copy.copy(self)
         engine._pooling = self.convolutional
+        return engine
+
+    def sharing(self, other: "Engine") -> "Engine":
+        """This engine's concept head on the other's networks, if those give the same outputs."""
+        ours, theirs = ((e.card.origin, e.in_int8, e._pooling) for e in (self, other))
+        if ours != theirs or self._weights_digest != other._weights_digest:
+            return self
+        engine = copy.copy(other)
+        engine.card, engine.head = self.card, self.head
+        engine.responses = Readout(other.top, self.head.probabilities)
         return engine
 
     def pools(self, view: View) -> bool:
@@ -123,7 +134,7 @@ class Engine:
     @torch.no_grad()
     def encode(self, pixels: Pixels) -> Tensor:
         """(crops, height, width, 3) -> the frozen part's activations."""
-        frozen = self._quantised if self.in_int8 else self.frozen
+        frozen = self._quantised() if self.in_int8 else self.frozen
         with mixed_precision(self.device, enabled=not self.exact):
             encoded: Tensor = frozen(torch.from_numpy(pixels).to(self.device))
         return encoded
@@ -221,15 +232,11 @@ class Engine:
         }
 
     @cached_property
-    def _quantised(self) -> nn.Module:
-        return int8.quantised(self.frozen, self._ranges or {})
-
-    @cached_property
     def _weights_digest(self) -> str:
         """The concept head is left out, so that streams on one backbone share its features."""
         states = [part.state_dict() for part in (self.frozen, self.top)]
         arrays = [tensor.cpu().numpy() for state in states for tensor in state.values()]
-        built = self.card.model_dump(exclude={"origin", "licence", "concepts", "concept_ids"})
+        built = self.card.model_dump(exclude=_NOT_IN_FEATURES)
         ranges = [values for _, values in sorted((self._ranges or {}).items())]
         return digest([built, list(map(list, states)), array_digest(arrays + ranges)])
 

@@ -21,7 +21,9 @@ from os2e.records import Record
 _TIMM_CONFIG, _OPEN_CLIP_CONFIG = "config.json", "open_clip_config.json"
 IMAGENET_CLASS_COUNTS = (1000, 11221, 11821, 21841, 21842, 21843)
 """The sizes of the subsets of ImageNet whose names timm knows."""
-_VOCABULARIES = Path(__file__).with_name("vocabularies")
+VOCABULARIES = Path(__file__).with_name("vocabularies")
+OBJECTS = "objects"
+"""The vocabulary of ImageNet's 1,000 names, which timm holds."""
 
 
 class Traits(Record):
@@ -46,8 +48,9 @@ def source_files(source: SourceSettings) -> dict[str, Path]:
         return files | {"weights": _first(source.model, "model.safetensors", "pytorch_model.bin")}
     names = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
     files["weights"] = _first(source.model, *names)
-    if _reads_text(config):
-        files["classes"] = _classes_file(source.classes or "scenes")
+    if reads_text(config):
+        if source.classes != OBJECTS:
+            files["classes"] = _classes_file(source.classes or "scenes")
         if config["model_cfg"]["text_cfg"].get("hf_tokenizer_name"):
             files["tokenizer"] = _model_file(source.model, "tokenizer.json")
             files["tokenizer_config"] = _model_file(source.model, "tokenizer_config.json")
@@ -57,8 +60,8 @@ def source_files(source: SourceSettings) -> dict[str, Path]:
 def source_traits(source: SourceSettings) -> Traits:
     """What the built network will be able to do, from its files alone."""
     config = read_config(files := source_files(source))
-    has_concepts = "classes" in files or _names_its_classes(config)
-    return Traits(reads_text=_reads_text(config), has_concepts=has_concepts)
+    has_concepts = "classes" in files or reads_text(config) or _names_its_classes(config)
+    return Traits(reads_text=reads_text(config), has_concepts=has_concepts)
 
 
 def read_config(files: dict[str, Path]) -> dict[str, Any]:
@@ -133,8 +136,8 @@ def _config_file(source: SourceSettings) -> Path:
     return path
 
 
-def _reads_text(config: dict[str, Any]) -> bool:
-    """Text towers and tokenizers from other libraries are left out, with their dependencies."""
+def reads_text(config: dict[str, Any]) -> bool:
+    """Whether it has a text tower that needs no other library than open_clip."""
     text = config.get("model_cfg", {}).get("text_cfg")
     return bool(text) and not text.get("hf_model_name") and not text.get("tokenizer_type")
 
@@ -144,8 +147,8 @@ def _names_its_classes(config: dict[str, Any]) -> bool:
     return count != 0 and (bool(config.get("label_names")) or count in IMAGENET_CLASS_COUNTS)
 
 
-def _built_in() -> dict[str, Path]:
-    return {path.stem: path for path in _VOCABULARIES.glob("*.txt")}
+def _built_in() -> dict[str, Path | None]:
+    return {OBJECTS: None} | {path.stem: path for path in VOCABULARIES.glob("*.txt")}
 
 
 def _classes_file(classes: str) -> Path:

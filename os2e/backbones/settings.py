@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 
 from os2e.records import Record
 
-TrainedBlocks = Annotated[int, Field(ge=0)] | Literal["all"]
+TrainedBlocks = Annotated[int, Field(ge=0)] | Literal["all", "mlp"]
+PROMPT = "a photo of a {}."
 Device = Literal["auto", "cpu", "cuda", "mps"]
 _SIGNED_IN = re.compile(r"https?://([^/]*@|.*[?&][^=&]*(token|sig|key|credential)[^=&]*=)", re.I)
 
@@ -24,8 +25,8 @@ class SourceSettings(Record):
     sha256: str | None = Field(None, pattern="^[0-9a-f]{64}$")
     """The checkpoint's digest; required for a URL."""
     classes: str | None = None
-    """A file or URL with a concept a line, or a built-in vocabulary: "scenes" or "people"."""
-    prompt: str = Field("a photo of a {}.", pattern=r"\{\}")
+    """A file or URL with a concept a line, or a vocabulary: "objects", "scenes" or "people"."""
+    prompt: str = Field(PROMPT, pattern=r"\{\}")
     """The sentence that each name of a vocabulary is put into."""
     input_size_px: int | None = Field(None, ge=32)
     """The side of the network's input; by default the size that it was trained at."""

@@ -2,27 +2,31 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from os2e.backbones import towers
-from os2e.backbones.card import CARD, WEIGHTS, SourceCard, plain_words
+from os2e.backbones.card import CARD, WEIGHTS, WORDS, SourceCard, plain_words
 from os2e.backbones.files import (
     IMAGENET_CLASS_COUNTS,
     listed_names,
     read_config,
+    reads_text,
     source_files,
     source_licence,
 )
 from os2e.backbones.heads import Head
 from os2e.backbones.settings import SourceSettings
 from os2e.backbones.tensors import load_modules, read_checkpoint, save_modules
+from os2e.backbones.vocabulary import TextClassifier, everyday_words, imagenet_classes
 from os2e.errors import UserError
 
 Files = dict[str, Path]
@@ -37,11 +41,15 @@ class Source:
     """A timm model whose output is its features."""
     head: Head
     """Its weight is (concepts, features), even where there are no concepts."""
+    words: Callable[[], Tensor] | None = None
+    """In a source just built with a text tower, what makes its classifier of `everyday_words`."""
 
     def save(self, folder: Path) -> None:
         """Write the card and the weights into an existing folder."""
         self.card.save(folder / CARD)
         save_modules(folder / WEIGHTS, network=self.network, head=self.head)
+        if self.words:
+            save_file({"words": self.words().half()}, folder / WORDS)
 
     @classmethod
     def load(cls, folder: Path) -> "Source":
@@ -62,6 +70,7 @@ def build_source(settings: SourceSettings, more_names: Sequence[str] = ()) -> So
     else:
         card = _timm_card(settings, files, config)
     state = read_checkpoint(files["weights"])
+    text = TextClassifier(files) if card.reads_text else None
     try:
         network = _without_weights(card)
         if "model_cfg" in config:
@@ -70,14 +79,19 @@ def build_source(settings: SourceSettings, more_names: Sequence[str] = ()) -> So
             family = sys.modules[type(network).__module__]
             state = getattr(family, "checkpoint_filter_fn", lambda same, _: same)(state, network)
         network.load_state_dict(state, assign=True)
-        head = _take_head(network.float().eval(), card, files, settings.prompt)
+        head, flops = _take_head(network.float().eval(), card, text, settings.prompt)
     except (RuntimeError, AssertionError) as error:
         raise UserError(
             f"{settings.checkpoint or settings.model} does not fit {card.architecture} with "
             f"{card.arguments.get('num_classes', 0)} classes at {card.input_size_px} pixels "
             f"({' '.join(str(error).split())[:300]})"
         ) from error
-    return Source(card, network.eval(), head)
+    card = card.model_copy(
+        update={"flops": flops, "built_in_words": bool(text and text.is_built_in)}
+    )
+    return Source(
+        card, network.eval(), head, (lambda: text.of_names(everyday_words())) if text else None
+    )
 
 
 def _timm_card(settings: SourceSettings, files: Files, config: dict[str, Any]) -> SourceCard:
@@ -96,18 +110,30 @@ def _open_clip_card(
     architecture, arguments, projection = towers.timm_equal(config["model_cfg"], settings.model)
     size = timm.layers.to_2tuple(config["model_cfg"]["vision_cfg"].get("image_size", 224))[0]
     inputs = {"mean": timm.data.OPENAI_CLIP_MEAN, "std": timm.data.OPENAI_CLIP_STD}
-    listed = [*_listed_classes(settings, files)[1], *more_names] if "classes" in files else []
+    ids, names = _vocabulary(settings, files, more_names) if reads_text(config) else ([], [])
     return _card(
         settings,
         architecture,
         arguments,
         size,
         inputs | config.get("preprocess_cfg", {}),
-        concepts=list(dict.fromkeys(map(plain_words, listed))),
-        concept_ids=[],
-        reads_text=bool(listed),
+        concepts=names,
+        concept_ids=ids,
+        reads_text=bool(names),
         projection=projection,
     )
+
+
+def _vocabulary(
+    settings: SourceSettings, files: Files, more_names: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The ids of its first concepts, if they have any, and the names of them all."""
+    if "classes" in files:
+        listed = [*_listed_classes(settings, files)[1], *more_names]
+        return [], list(dict.fromkeys(map(plain_words, listed)))
+    ids, names = imagenet_classes()
+    names, known = [*map(plain_words, names)], {*ids, *map(plain_words, names)}
+    return ids, names + [n for n in dict.fromkeys(map(plain_words, more_names)) if n not in known]
 
 
 def _card(
@@ -154,21 +180,38 @@ def _without_weights(card: SourceCard) -> Any:
 
 
 @torch.no_grad()
-def _take_head(network: Any, card: SourceCard, files: Files, prompt: str) -> Head:
-    """The concept head. The network loses its classifier, and so gives features."""
+def _take_head(
+    network: Any, card: SourceCard, text: TextClassifier | None, prompt: str
+) -> tuple[Head, int]:
+    """The concept head, and a crop's FLOPs. The network loses its classifier, to give features."""
     classifiers, gain = ([], 1.0) if card.reads_text else _remove_classifier(network)
     side = card.input_size_px or card.crop_px
-    width = network.eval()(torch.zeros(1, 3, side, side)).shape[1]
-    if card.reads_text:
-        from os2e.backbones.text import TextTower
-
-        weight = TextTower(files).classifier([[prompt.replace("{}", n)] for n in card.concepts])
-        return Head(weight, torch.zeros(len(weight)), unit=True)
+    features, flops = _with_flops(network.eval(), torch.zeros(1, 3, side, side))
+    width = features.shape[1]
+    if text:
+        weight = text.of_names(card.concepts, prompt)
+        return Head(weight, torch.zeros(len(weight)), unit=True), flops
     if not card.concepts:
-        return Head(torch.zeros(0, width), torch.zeros(0), unit=False)
+        return Head(torch.zeros(0, width), torch.zeros(0), unit=False), flops
     parts = [_affine(layer, width // len(classifiers)) for layer in classifiers]
     weights, biases = zip(*parts, strict=True)
-    return Head(gain * torch.cat(weights, dim=1), torch.stack(biases).mean(dim=0), unit=False)
+    return Head(
+        gain * torch.cat(weights, dim=1), torch.stack(biases).mean(dim=0), unit=False
+    ), flops
+
+
+def _with_flops(network: nn.Module, images: Tensor) -> tuple[Tensor, int]:
+    """Its output, and the work of its linear and convolutional layers, which is most of it."""
+    counts = []
+
+    def count(layer: Any, inputs: Any, output: Tensor) -> None:
+        counts.append(2 * output.numel() * layer.weight[0].numel())
+
+    with ExitStack() as hooks:
+        for layer in network.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                hooks.enter_context(layer.register_forward_hook(count))
+        return network(images), sum(counts)
 
 
 def _remove_classifier(network: Any) -> tuple[list[nn.Module], float]:
@@ -223,8 +266,4 @@ def _own_classes(config: dict[str, Any]) -> tuple[list[str], list[str]]:
     count = config.get("num_classes")
     if count != 0 and (names := config.get("label_names")):
         return names, names
-    if count not in IMAGENET_CLASS_COUNTS:
-        return [], []
-    imagenet = timm.data.ImageNetInfo(timm.data.infer_imagenet_subset({"num_classes": count}))
-    ids = imagenet.label_names()
-    return ids, [imagenet.label_name_to_description(wnid).split(",")[0] for wnid in ids]
+    return imagenet_classes(count) if count in IMAGENET_CLASS_COUNTS else ([], [])

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from os2e import progress
 from os2e.backbones.tensors import read_checkpoint
+from os2e.parallel import chunks
 
 _NO_IMAGE_TOWER = {"layers": 1, "width": 64, "patch_size": 8, "image_size": 8}
-_BATCH = 64
+_BATCH = 32
 
 
 class TextTower:
@@ -27,23 +28,22 @@ class TextTower:
         text = config["text_cfg"]
         self._tokenize = _tokenizer(files, text)
         self._is_causal = "tokenizer" not in files and not text.get("no_causal_mask")
-        self._tower = open_clip.CustomTextCLIP(
-            config["embed_dim"], _NO_IMAGE_TOWER, text, config.get("quick_gelu", False)
-        ).text.eval()
         state = open_clip.model.convert_to_custom_text_state_dict(read_checkpoint(files["weights"]))
-        self._tower.load_state_dict(
-            {name.removeprefix("text."): v for name, v in state.items() if name.startswith("text.")}
-        )
-        self._scale = float(state["logit_scale"].exp())
+        own = {name.removeprefix("text."): v for name, v in state.items() if name[:5] == "text."}
+        small = text | {"vocab_size": 1}  # drawing a random start for every token takes seconds
+        self._tower = open_clip.CustomTextCLIP(
+            config["embed_dim"], _NO_IMAGE_TOWER, small, config.get("quick_gelu", False)
+        ).text.eval()
+        tokens = own["token_embedding.weight"].float()
+        self._tower.token_embedding = torch.nn.Embedding.from_pretrained(tokens)
+        self._tower.load_state_dict(own | {"token_embedding.weight": tokens}, assign=True)
+        self._tower.float()
 
     @torch.no_grad()
-    def classifier(self, prompts: Sequence[Sequence[str]]) -> Tensor:
-        """Weights for unit image features, from each class's sentences: (classes, features)."""
-        sentences = [sentence for group in prompts for sentence in group]
-        batches = [sentences[at : at + _BATCH] for at in range(0, len(sentences), _BATCH)]
-        embedded = torch.cat([self._embedded(b) for b in progress.tracked(batches)])
-        groups = F.normalize(embedded, dim=1).split([len(group) for group in prompts])
-        return self._scale * F.normalize(torch.stack([g.mean(dim=0) for g in groups]), dim=1)
+    def embed(self, sentences: Sequence[str]) -> Tensor:
+        """Unit vectors: (sentences, features)."""
+        batches = progress.tracked(list(chunks(sentences, _BATCH)))
+        return F.normalize(torch.cat([self._embedded(batch) for batch in batches]), dim=1)
 
     def _embedded(self, sentences: list[str]) -> Tensor:
         tokens = self._tokenize(sentences)

@@ -11,10 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from os2e.backbones.card import SourceCard
-from os2e.backbones.class_token import ClassTokenBlock, is_plain
 from os2e.backbones.graphs import split
 from os2e.backbones.settings import TrainedBlocks
 from os2e.backbones.sources import Source
+from os2e.backbones.vit_tops import (
+    ClassTokenBlock,
+    LatentAttention,
+    ResidualMlp,
+    is_plain,
+    is_plain_pool,
+)
 
 # Networks that end in a feature map and average it, so that a crop is a window of the map.
 _CONVOLUTIONAL = (
@@ -53,15 +59,18 @@ class Trunk:
 
 
 def cut(source: Source, trained_blocks: TrainedBlocks) -> Trunk:
-    """Split the source's network, which is used up, before its last `trained_blocks` blocks."""
-    network = source.network
+    """Split the source's network, which is used up, before its last `trained_blocks` blocks.
+
+    "mlp" is all that follows a ViT's last attention. In other networks it is the last block.
+    """
+    network, only_mlp = source.network, trained_blocks == "mlp"
+    trained_blocks = 1 if trained_blocks == "mlp" else trained_blocks
     convolutional = isinstance(network, _CONVOLUTIONAL)
     pixels = _Normalise(source.card, network, convolutional=convolutional)
-    # ResNets and ViTs are cut into plain layers, which the 8-bit kernels can stand in for.
     if type(network) is timm.models.ResNet:
         layers, readout = _resnet_layers(network)
     elif type(network) is timm.models.VisionTransformer:
-        layers, readout = _vit_layers(network, shorten_last=trained_blocks != 0)
+        layers, readout = _vit_layers(network, shorten_last=trained_blocks != 0, only_mlp=only_mlp)
     elif trained_blocks == "all":
         layers, readout = [_FeaturesOf(network)], _Function(network.forward_head)
     else:
@@ -87,10 +96,19 @@ def _resnet_layers(resnet: Any) -> tuple[list[nn.Module], nn.Module]:
     return [stem, *blocks], nn.Sequential(resnet.global_pool, resnet.fc)
 
 
-def _vit_layers(vit: Any, *, shorten_last: bool) -> tuple[list[nn.Module], nn.Module]:
-    blocks = list(vit.blocks)
-    if vit.global_pool == "token" and shorten_last and is_plain(blocks[-1]):
-        blocks[-1] = ClassTokenBlock(blocks[-1])
+def _vit_layers(
+    vit: Any, *, shorten_last: bool, only_mlp: bool
+) -> tuple[list[nn.Module], nn.Module]:
+    blocks, last, pool = list(vit.blocks), vit.blocks[-1], vit.attn_pool
+    if vit.global_pool == "token" and shorten_last and is_plain(last):
+        blocks[-1] = ClassTokenBlock(last)
+        if only_mlp:
+            blocks.append(ResidualMlp(last.norm2, last.mlp, last.ls2))
+            last.norm2 = last.mlp = last.ls2 = None
+    elif only_mlp and is_plain_pool(pool):
+        blocks += [LatentAttention(vit.norm, pool), ResidualMlp(pool.norm, pool.mlp)]
+        pool.norm = pool.mlp = None
+        vit.norm, vit.attn_pool = nn.Identity(), nn.Flatten()
     pooling = {"pool_type": vit.global_pool, "num_prefix_tokens": vit.num_prefix_tokens}
     pool = vit.attn_pool or _Function(partial(timm.layers.global_pool_nlc, **pooling))
     readout = nn.Sequential(vit.norm, pool, vit.fc_norm, vit.head)

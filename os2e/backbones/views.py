@@ -48,6 +48,15 @@ class ViewSettings(Record):
         views = (View(ratio, size, self.grid) for ratio in self.ratios for size in self.sizes_px)
         return list(dict.fromkeys(views))
 
+    def limited_to(self, ratios: tuple[Ratio, ...] | None) -> "ViewSettings":
+        """Only its views in those ratios, if it has any."""
+        kept = tuple(ratio for ratio in self.ratios if ratio in (ratios or ()))
+        return self.model_copy(update={"ratios": kept or self.ratios})
+
+    def places_of(self, ratios: tuple[Ratio, ...] | None) -> list[int]:
+        """Where the views of `limited_to` are among `all`."""
+        return [self.all.index(view) for view in self.limited_to(ratios).all]
+
 
 PAPER_VIEWS = ViewSettings(ratios=("keep", "square"), sizes_px=(256, 384, 512), grid=3)
 

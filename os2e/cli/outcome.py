@@ -64,10 +64,11 @@ def _as_json(run_id: str) -> dict[str, Any]:
 
 def _print_summary(summary: Summary) -> None:
     metrics = summary.metrics
+    held_out = {member: figures.mean_accuracy for member, figures in summary.val_members.items()}
     members = [
         (
             member,
-            percent(held.mean_accuracy if (held := summary.val_members.get(member)) else None),
+            "stopped" if member in summary.stopped else percent(held_out.get(member)),
             percent(figures.mean_accuracy),
             percent(figures.map),
             percent(summary.weights.get(member)),
@@ -84,6 +85,11 @@ def _print_summary(summary: Summary) -> None:
     low, high = map(percent, summary.intervals["mean_accuracy"])
     say()
     say(f"Mean accuracy: {low} to {high} (95% interval). Top-5: {top5}.")
+    if "right_share" in metrics:
+        right, wrong, none = (
+            percent(metrics[f"{n}_share"]) for n in ("right", "wrong", "declined")
+        )
+        say(f'Test photos: {right}% right, {wrong}% wrong, {none}% "none of these".')
     if metrics["leaked_photos"]:
         without = percent(metrics.get("mean_accuracy_without_leaks"))
         say(

@@ -34,7 +34,8 @@ class Evidence:
     """The training photos come first, and the test photos last: one part, if the split is ours."""
     auxiliary: dict[str, Dataset]
     unlisted: list[Rejected]
-    held_out: ViewScores
+    branches: list[ViewScores]
+    """What each branch made of the held-out photos."""
     tested: ViewScores
     """Every member and view on the test photos, with no early exit or pooling."""
     studies: dict[str, Study]
@@ -46,6 +47,11 @@ class Evidence:
     def manifest(self) -> RecogniserManifest:
         """The bundle's."""
         return RecogniserManifest.read(self.bundle)
+
+    @cached_property
+    def held_out(self) -> ViewScores:
+        """The held-out photos that every shipped member scored."""
+        return ViewScores.merged(self.branches, self.manifest.members)
 
     @cached_property
     def test_items(self) -> list[Item]:
@@ -71,7 +77,7 @@ class Evidence:
     @property
     def probabilities(self) -> FloatArray:
         """Of the default path: (test photos, events)."""
-        return self.shipped["default"].probabilities
+        return self.shipped["default"].shown
 
     @property
     def answers(self) -> Answers:
@@ -103,6 +109,11 @@ class Evidence:
         """Each fine-tuned member's."""
         files = {member: folder / HISTORY for member, folder in self.networks.items()}
         return {member: History.load(file) for member, file in files.items() if file.exists()}
+
+    @property
+    def stopped(self) -> list[str]:
+        """The fine-tuned members that failed their trial."""
+        return [member for member, history in self.histories.items() if history.stopped]
 
     def concepts(self, stream: str) -> list[str]:
         """The names of a stream's concepts."""

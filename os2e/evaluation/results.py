@@ -14,7 +14,7 @@ from os2e.evaluation.intervals import intervals
 from os2e.evaluation.summary import Summary
 from os2e.files.spreadsheets import save_csv
 from os2e.inference.settings import FusionSettings
-from os2e.transfer.members import kind_of, stream_of
+from os2e.transfer.members import FROZEN_KINDS, kind_of, mean_over_views, stream_of
 
 
 class EventResult(NamedTuple):
@@ -39,17 +39,22 @@ class Results(NamedTuple):
 def evaluate(evidence: Evidence, fusion: FusionSettings) -> Results:
     """Measure the shipped model, its members, and the paper's tables."""
     weights, rejected = evidence.manifest.fusion.weights, _rejected(evidence)
+    labels = evidence.parts[0].dataset.labels()
     summary = Summary(
         metrics={**_headline(evidence), "rejected_photos": len(rejected)},
         intervals=intervals(evidence.probabilities, evidence.truth),
         members={
-            member: evidence.truth.figures(scores.mean(axis=1))
+            member: evidence.truth.figures(mean_over_views(scores))
             for member, scores in evidence.tested.scores.items()
         },
         val_members={
-            member: evidence.truth._replace(labels=evidence.val_labels).figures(scores.mean(axis=1))
-            for member, scores in evidence.held_out.scores.items()
+            member: evidence.truth._replace(labels=labels[each.rows]).figures(
+                mean_over_views(scores)
+            )
+            for each in evidence.branches
+            for member, scores in each.scores.items()
         },
+        stopped=evidence.stopped,
         weights={member: weight / sum(weights.values()) for member, weight in weights.items()},
         curves={member: history.curves for member, history in evidence.histories.items()},
         photos={split: sum(counts.values()) for split, counts in evidence.audit.counts.items()},
@@ -97,16 +102,22 @@ def _headline(evidence: Evidence) -> dict[str, float]:
     chalearn = [
         metrics.chalearn_average_precision(scores[:, e], labels == e) for e in truth.ranked_events
     ]
+    known, is_right = np.isin(labels, truth.ranked_events), scores.argmax(axis=1) == labels
+    outcomes = {
+        "right_share": is_right & ~evidence.declined,
+        "wrong_share": ~is_right & ~evidence.declined,
+        "declined_share": evidence.declined,
+    }
     found = {
         **truth.figures(scores).model_dump(),
         "map_chalearn": float(np.mean(chalearn)),
         "top1_accuracy": metrics.top_k_accuracy(scores, labels, 1),
         "top5_accuracy": metrics.top_k_accuracy(scores, labels, 5),
         "calibration_error": metrics.calibration_error(scores, labels),
-        "declined_share": float(evidence.declined[np.isin(labels, truth.ranked_events)].mean()),
+        **{name: float(each[known].mean()) for name, each in outcomes.items()},
     }
     other_paths = {
-        "fast": evidence.shipped["fast"].probabilities,
+        "fast": evidence.shipped["fast"].shown,
         "without_shortcuts": evidence.manifest.fusion.probabilities(evidence.tested.scores),
     }
     for path, probabilities in other_paths.items():
@@ -158,6 +169,11 @@ def _notes(evidence: Evidence) -> Iterator[str]:
                 f"{history.auxiliary_concepts} concepts; {len(evidence.studies[stream].selected)} "
                 "were selected."
             )
+    if stopped := evidence.stopped:
+        which = "Fine-tuning" if len(stopped) == len(evidence.histories) else ", ".join(stopped)
+        yield f"{which} stopped after one fit, as that did not beat the frozen probe."
+    if all(kind_of(member) in FROZEN_KINDS for member in evidence.manifest.members):
+        yield "The model is frozen, so it can relabel an archive from stored features alone."
     if trials := evidence.manifest.shortcuts.trials:
         kept, refused = (
             ", ".join(t.shortcut for t in trials if t.kept == k) for k in (True, False)

@@ -41,10 +41,12 @@ class BaseSummary(Record):
 class Summary(BaseSummary):
     """A recogniser's results on the test photos."""
 
-    format_version: int = 2
+    format_version: int = 3
     members: dict[str, Figures]
     val_members: dict[str, Figures] = Field(default_factory=dict)
     """The members' metrics on the held-out photos."""
+    stopped: list[str] = Field(default_factory=list)
+    """The members that failed their trial. Only the validation photos were held out from them."""
     weights: dict[str, float]
     """The members' shares of the fusion."""
     curves: dict[str, Curves]

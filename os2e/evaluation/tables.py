@@ -11,7 +11,16 @@ from os2e.evaluation.metrics import sample_by_class
 from os2e.evaluation.summary import Figures
 from os2e.inference.ensemble_weights import fit_fusion
 from os2e.inference.settings import FusionSettings
-from os2e.transfer.members import FROZEN_KINDS, Scores, kind_of, stream_of
+from os2e.inference.view_scores import ViewScores
+from os2e.transfer.members import (
+    FROZEN_KINDS,
+    PROBE,
+    Scores,
+    kind_of,
+    mean_over_views,
+    stream_of,
+    views_run,
+)
 from os2e.transfer.settings import REGIME_NAMES
 
 _ALL = "all"
@@ -45,11 +54,10 @@ class _Mix(NamedTuple):
 
     def mean_over_views(self, scores: Scores, photos: IntArray) -> Scores:
         """The scores of these members, with these views averaged: (photos, 1, events)."""
-        cells = np.ix_(photos, np.array(self.views))
         return {
-            member: values[cells].mean(axis=1, dtype=np.float32, keepdims=True)
+            member: mean_over_views(values[photos], self.views)[:, None]
             for member, values in scores.items()
-            if kind_of(member) in self.kinds
+            if kind_of(member) in self.kinds and set(views_run(values)) & set(self.views)
         }
 
 
@@ -63,9 +71,9 @@ def responses_table(evidence: Evidence) -> Table:
 
 
 def views_table(evidence: Evidence, fusion: FusionSettings) -> Table:
-    """Table 2: each aspect ratio and size, under the first regime that was trained."""
+    """Table 2: each aspect ratio and size, under the first regime, or else the probe."""
     views = evidence.manifest.inference.views.all
-    regime = _regimes(evidence)[0]
+    regime = [*_regimes(evidence), PROBE][0]
 
     def choices(values: list[str]) -> list[str]:
         distinct = list(dict.fromkeys(values))
@@ -123,9 +131,10 @@ def _table(
             return truth.figures(np.mean([scores[m][:, 0] for m in members], axis=0))
 
         def fitted() -> Figures:
-            labels = evidence.val_labels
+            held_out = ViewScores.merged(evidence.branches, scores)
+            labels = evidence.parts[0].dataset.labels()[held_out.rows]
             rows = sample_by_class(labels, _MAX_FIT_SCORES // events, balanced=True)
-            fit = fit_fusion(mix.mean_over_views(val_scores, rows), labels[rows], fusion.ridge)
+            fit = fit_fusion(mix.mean_over_views(held_out.scores, rows), labels[rows], fusion.ridge)
             return truth.figures(fit.fusion.probabilities(scores))
 
         by_stream = [[m for m in scores if stream_of(m) == stream] for stream in streams]

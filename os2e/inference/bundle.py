@@ -11,6 +11,7 @@ from pydantic import ConfigDict
 
 from os2e.backbones.card import CARD, SourceCard
 from os2e.backbones.settings import TrainedBlocks
+from os2e.backbones.views import Ratio
 from os2e.errors import UserError
 from os2e.files.disk import link
 from os2e.inference.settings import StreamName
@@ -30,12 +31,14 @@ class BundledStream(Record):
     origin: str
     licence: str
     trained_blocks: TrainedBlocks
+    ratios: tuple[Ratio, ...] | None = None
+    """Those of the model's views that it sees, or None for all."""
 
 
 class Manifest(Record):
     """What every bundle says of itself."""
 
-    format_version: int = 3
+    format_version: int = 4
     kind: Literal["recogniser", "detector"]
     events: list[str]
     streams: list[BundledStream]
@@ -61,12 +64,21 @@ def is_detector(folder: Path) -> bool:
     return _AnyManifest.read(folder).kind == "detector"
 
 
-def add_source(folder: Path, source: Path, trained_blocks: TrainedBlocks) -> BundledStream:
+def add_source(
+    folder: Path,
+    source: Path,
+    trained_blocks: TrainedBlocks,
+    ratios: tuple[Ratio, ...] | None = None,
+) -> BundledStream:
     """Make a stream's `folder` in a bundle, with the files of its source network."""
     folder.mkdir(parents=True)
     for file in (source / CARD, *source.glob("*.safetensors")):
         link(file, folder / file.name)
     card = SourceCard.load(folder / CARD)
     return BundledStream(
-        name=folder.name, origin=card.origin, licence=card.licence, trained_blocks=trained_blocks
+        name=folder.name,
+        origin=card.origin,
+        licence=card.licence,
+        trained_blocks=trained_blocks,
+        ratios=ratios,
     )

@@ -9,14 +9,23 @@ from scipy.special import log_softmax
 
 from os2e.arrays import FloatArray, IntArray
 from os2e.inference.fusion import Fusion, equal_fusion
-from os2e.transfer.calibration import balanced_accuracy, balanced_weights, cautious_targets, log_of
-from os2e.transfer.members import PROBE, Scores, kind_of, stream_of
+from os2e.transfer.calibration import (
+    CHANCE,
+    balanced_weights,
+    beats,
+    cautious_targets,
+    errs_less,
+    log_of,
+)
+from os2e.transfer.members import FROZEN_KINDS, PROBE, Scores, kind_of, stream_of, views_run
 
 T = TypeVar("T")
 _WORTH_A_PASS = 0.005
-"""The share of the log-loss that a view or a stream must save: each costs a pass of a trunk."""
-_WORTH_A_HEAD = 1.0
-"""The nats that a member must save over all photos, as Akaike asks of any parameter."""
+"""The share of the log-loss that a view must save, as each costs a pass of a trunk."""
+_WORTH_A_TOP = 1.0
+"""The nats that a fine-tuned member must save over all photos, as Akaike asks of any parameter."""
+_LEAST_SAY = 0.2
+"""A stream's weight against the average stream's, for it to be worth its pass."""
 
 
 class WeightedFusion(NamedTuple):
@@ -52,42 +61,52 @@ def fit_fusion(
 def lean_fusion(
     held_out: Scores, labels: IntArray, ridge: float, views: Sequence[int] | None = None
 ) -> WeightedFusion:
-    """`fit_fusion`, without the streams, views and members that add too little."""
-    members = list(held_out)
-    kept = list(views or range(held_out[members[0]].shape[1]))
+    """`fit_fusion`, without the fine-tuned members, streams and views that add too little.
+
+    Frozen members cost nothing to run, and choosing among them on few photos loses to keeping all.
+    """
+    run = {member: set(views_run(scores)) for member, scores in held_out.items()}
+    kept = list(views or sorted(set().union(*run.values())))
 
     def of(members: list[str], views: list[int]) -> WeightedFusion:
         return fit_fusion({member: held_out[member] for member in members}, labels, ridge, views)
 
-    def within(streams: list[str]) -> list[str]:
-        return [member for member in members if stream_of(member) in streams]
+    def logits(members: list[str]) -> FloatArray:
+        return of(members, kept).fusion.logits(held_out)
 
-    slack = max(_WORTH_A_PASS * of(members, kept).loss, _WORTH_A_HEAD)
-    streams = list(dict.fromkeys(map(stream_of, members)))
-    members = within(_pruned(streams, lambda some: of(within(some), kept).loss, slack))
-    kept = _pruned(kept, lambda some: of(members, some).loss, slack)
-    return of(_pruned(members, lambda some: of(some, kept).loss, _WORTH_A_HEAD), kept)
+    members = [member for member in held_out if kind_of(member) in FROZEN_KINDS]
+    if tuned := [member for member in held_out if member not in members]:
+        tuned = _pruned(tuned, lambda some: of(members + some, kept).loss, _WORTH_A_TOP)
+        if not members or beats(logits(members + tuned), logits(members), labels, CHANCE):
+            members += tuned
+    weights = of(members, kept).fusion.weights
+    least = _LEAST_SAY * sum(weights.values()) / len({*map(stream_of, weights)})
+    members = [m for m in weights if _weight_of(stream_of(m), weights) >= least]
+
+    def loss(views: list[int]) -> float:
+        return of(members, views).loss if all(run[m] & {*views} for m in members) else np.inf
+
+    return of(members, _pruned(kept, loss, max(_WORTH_A_PASS * loss(kept), _WORTH_A_TOP)))
 
 
 def guarded_fusion(
     held_out: Scores, labels: IntArray, ridge: float, *, prune: bool = True
 ) -> Fusion:
-    """The fitted fusion, lean if `prune`; or one member, if a frozen probe errs less."""
-
-    def accuracy(fusion: Fusion) -> float:
-        return balanced_accuracy(fusion.logits(held_out), labels)
-
-    fusion = (lean_fusion if prune else fit_fusion)(held_out, labels, ridge).fusion
-    if all(accuracy(probe) <= accuracy(fusion) for probe in probes_of(held_out)):
-        return fusion
-    return max(
-        [equal_fusion([m]) for m in held_out] if prune else probes_of(held_out), key=accuracy
-    )
+    """The fitted fusion, lean if `prune`; or a frozen probe that errs less by more than chance."""
+    best = (lean_fusion if prune else fit_fusion)(held_out, labels, ridge).fusion
+    for probe in probes_of(held_out):
+        if errs_less(probe.logits(held_out), best.logits(held_out), labels):
+            best = probe
+    return best
 
 
 def probes_of(scores: Scores) -> list[Fusion]:
     """Each stream's frozen probe by itself."""
     return [equal_fusion([member]) for member in scores if kind_of(member) == PROBE]
+
+
+def _weight_of(stream: str, weights: dict[str, float]) -> float:
+    return sum(weight for member, weight in weights.items() if stream_of(member) == stream)
 
 
 def _pruned(parts: list[T], loss: Callable[[list[T]], float], slack: float) -> list[T]:

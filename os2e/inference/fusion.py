@@ -9,7 +9,7 @@ from scipy.special import softmax
 from os2e.arrays import FloatArray, IntArray
 from os2e.records import Record
 from os2e.transfer.calibration import fit_temperature, log_of
-from os2e.transfer.members import Scores, stream_of
+from os2e.transfer.members import Scores, mean_over_views, stream_of
 
 
 class Fusion(Record):
@@ -36,7 +36,7 @@ class Fusion(Record):
 
     def over_views(self, values: FloatArray) -> FloatArray:
         """Average over the ensemble's views: (photos, views, values) -> (photos, values)."""
-        return np.asarray(values[:, self.views or slice(None)].mean(axis=1, dtype=np.float32))
+        return mean_over_views(values, self.views)
 
     def logits(self, scores: Scores) -> FloatArray:
         """Fuse the members' probabilities (photos, views, events) into logits (photos, events)."""

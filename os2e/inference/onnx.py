@@ -25,21 +25,29 @@ class _Graph(nn.Module):
             for member in self.fusion.weights
         ]
         self.crop_px = [engine.crop_px for engine in engines.values()]
+        shipped = self.fusion.places(ensemble.manifest.inference.views.all)
+        seen = ([*map(shipped.index, ensemble.manifest.places(s, self.fusion))] for s in engines)
+        self.views, self.places = len(shipped), [p if len(p) < len(shipped) else [] for p in seen]
+        """For a stream that sees only some of the views, which."""
         self.sides = sorted(set(self.crop_px))
         self.frozen = nn.ModuleList(engine.frozen for engine in engines.values())
         self.tops = nn.ModuleList(top for top, _ in networks)
         self.heads = nn.ModuleList(head for _, head in networks)
 
     def forward(self, *crops: Tensor) -> Tensor:
-        own = (crops[self.sides.index(side)].flatten(0, 1) for side in self.crop_px)
-        encoded = [frozen(pixels) for frozen, pixels in zip(self.frozen, own, strict=True)]
+        encoded = []
+        for frozen, side, places in zip(self.frozen, self.crop_px, self.places, strict=True):
+            own = crops[self.sides.index(side)]
+            if places:
+                own = own.unflatten(1, (self.views, -1))[:, places].flatten(1, 2)
+            encoded.append(frozen(own.flatten(0, 1)))
         features: dict[nn.Module, Tensor] = {}
         scores = []
         for member, top, head in zip(self.fusion.weights, self.tops, self.heads, strict=True):
             if top not in features:
                 features[top] = top(encoded[self.fusion.streams.index(stream_of(member))])
             per_crop = head(features[top]).softmax(dim=-1)
-            scores.append(per_crop.unflatten(0, (-1, crops[0].shape[1])).mean(dim=1))
+            scores.append(per_crop.unflatten(0, (crops[0].shape[0], -1)).mean(dim=1))
         members = torch.stack(scores, dim=-1).clamp(min=1e-30)
         weights = torch.tensor(list(self.fusion.weights.values()))
         if self.fusion.pooling == "arithmetic":
@@ -50,10 +58,17 @@ class _Graph(nn.Module):
 
 
 def export_onnx(bundle: Path, path: Path) -> None:
-    """The graph takes `crops`, any number a photo, and gives `probabilities`."""
-    graph = _Graph(Ensemble(bundle, torch.device("cpu"))).eval()
-    examples = tuple(torch.zeros(2, 3, side, side, 3, dtype=torch.uint8) for side in graph.sides)
-    axes = {0: torch.export.Dim("photos"), 1: torch.export.Dim("crops_per_photo")}
+    """The graph takes `crops`, and gives `probabilities`.
+
+    It takes any number a photo, or if streams differ in their views, those that ship, in order.
+    """
+    graph = _Graph(ensemble := Ensemble(bundle, torch.device("cpu"))).eval()
+    by_view = any(graph.places)
+    count = graph.views * ensemble.manifest.inference.views.grid**2 if by_view else 3
+    examples = tuple(torch.zeros(2, count, s, s, 3, dtype=torch.uint8) for s in graph.sides)
+    axes = {0: torch.export.Dim("photos")} | (
+        {} if by_view else {1: torch.export.Dim("crops_per_photo")}
+    )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         torch.onnx.export(

@@ -98,15 +98,14 @@ class CachedPhotoBatch(PhotoBatch):
             n: output_key(engine, view, self.short_side_px, each) for n, each in outputs.items()
         }
         digests = np.array([self.photos[row].item.digest for row in rows])
-        held = np.all(
-            [self.cache.table(key).has(digests.tolist()) for key in keys.values()], axis=0
-        )
+        has = {name: self.cache.table(key).has(digests.tolist()) for name, key in keys.items()}
+        held = np.all([*has.values()], axis=0)
         found = {n: self.cache.table(key).read(digests[held].tolist()) for n, key in keys.items()}
         if not held.all():
             new = engine.outputs(self._pixels(engine, rows[~held]), view, kept, repeatable=True)
             for name, key in keys.items():
                 found[name] += list(new[name])
-                lacking = ~self.cache.table(key).has(digests[~held].tolist())
+                lacking = ~has[name][~held]
                 for row, array in zip(rows[~held][lacking], new[name][lacking], strict=True):
                     self.cache.writer.add(self.photos[row].item, {key: array})
         frozen = {name: each for name, each in readouts.items() if name not in tuned}

@@ -1,6 +1,7 @@
 """The one path from a photo's bytes to an answer."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from os2e.features.photos import output_key
 from os2e.files.digests import path_digests
 from os2e.inference.ensemble import Ensemble, LoadedStream
 from os2e.inference.inputs import Input
+from os2e.inference.paths import Cascade, Decisions, InferencePath
 from os2e.inference.photo_batches import CachedPhotoBatch, OutputCache, Photo, PhotoBatch
 from os2e.inference.predictor import Options, Prediction, Predictor
 from os2e.media.decoding import UnreadablePhotoError
@@ -36,11 +38,11 @@ class Recogniser(Predictor):
         self, inputs: Iterable[Input], options: Options, writer: Writer | None = None
     ) -> Iterator[Prediction]:
         side, views = self.manifest.short_side_px, self.manifest.inference.views.all
-        side = max(side, *PAPER_VIEWS.sizes_px) if options.get("exact") else side
         cache = self._cache_for(writer) if writer else None
         # What every photo needs first tells whether it has been read before, and so is readable.
-        first = self.manifest.cascade(fast=True).full.fusion
-        engine, view = self.ensemble.stream(first.streams[0]).engine, views[first.places(views)[0]]
+        first = self.manifest.cascade(fast=options.get("fast", False)).paths[0].fusion
+        engine = self.ensemble.stream(stream := first.streams[0]).engine
+        view = views[self.manifest.places(stream, first)[0]]
         known = cache and cache.table(output_key(engine, view, side, EMBEDDING))
 
         def opened(each: Input) -> tuple[Prediction, Photo | None]:
@@ -64,21 +66,35 @@ class Recogniser(Predictor):
     def _cache_for(self, writer: Writer) -> OutputCache:
         """One cache serves all the parts of an archive, as its indexes are slow to load."""
         if not self._cache or self._cache.writer is not writer:
-            members = list(self.manifest.fusion.weights)
+            members = self.manifest.members
             digests = path_digests(self.folder / f"{member}.safetensors" for member in members)
             self._cache = OutputCache(writer, dict(zip(members, digests, strict=True)))
         return self._cache
 
+    def decisions(self, batch: PhotoBatch, options: Options) -> Decisions:
+        """What is said of these photos. Stored ones get every embedding, for later models' sake."""
+        rows = np.arange(len(batch.photos))
+        cascade = self.manifest.cascade(fast=options.get("fast", False))
+        if not options.get("exact") or self.manifest.is_exact:
+            whole = isinstance(batch, CachedPhotoBatch)
+            return cascade.decisions(
+                self.ensemble.read(lambda _: batch, rows, cascade, whole=whole)
+            )
+        fusion = self.manifest.fusion.model_copy(update={"views": None})
+        large = replace(batch, short_side_px=max(batch.short_side_px, *PAPER_VIEWS.sizes_px))
+        paper = Cascade(InferencePath(fusion=fusion, rejection=None))
+        crops = self.ensemble.read(lambda _: large, rows, paper, exact=True)
+        # "None of these" holds only for the views that its threshold was fitted on.
+        usual = self.ensemble.read(lambda _: batch, rows, Cascade(cascade.full))
+        return cascade.full.decisions(usual, fusion.probabilities(crops.scores))
+
     def _fill(self, answers: list[Prediction], batch: PhotoBatch, options: Options) -> None:
-        rows, exact = np.arange(len(answers)), options.get("exact", False)
-        cascade = self.manifest.cascade(fast=options.get("fast", False), exact=exact)
-        decisions = cascade.decisions(
-            self.ensemble.read(lambda _: batch, rows, cascade, exact=exact)
-        )
-        declined = self.manifest.declines(decisions) & (not options.get("always_answer"))
+        rows, decisions = np.arange(len(answers)), self.decisions(batch, options)
+        always = options.get("always_answer", False)
+        declined = self.manifest.declines(decisions) & (not always)
         responses = self.ensemble.responses(batch, rows) if options.get("explain") else {}
         for place, answer in enumerate(answers):
-            scores = decisions.probabilities[place]
+            scores = (decisions.probabilities if always else decisions.shown)[place]
             best = int(scores.argmax())
             answer["event"] = None if declined[place] else self.events[best]
             answer["closest"] = self.events[best]

@@ -9,16 +9,18 @@ from pydantic import Field
 from safetensors.numpy import save_file
 
 from os2e.arrays import BoolArray, FloatArray
+from os2e.backbones.views import PAPER_VIEWS
 from os2e.files.disk import link
 from os2e.inference.bundle import Manifest
+from os2e.inference.cues import EventStatistics
 from os2e.inference.fusion import Fusion
-from os2e.inference.paths import Cascade, Decisions, InferencePath
+from os2e.inference.paths import Cascade, Decisions, ExitRule, InferencePath
 from os2e.inference.rejection import Rejection
 from os2e.inference.settings import InferenceSettings, StreamName
 from os2e.records import Record
 
 EVIDENCE = "evidence.safetensors"
-"""A stream's `prototypes` (events, features) and `lift` (events, concepts)."""
+"""A stream's `EventStatistics`, and its `lift` (events, concepts)."""
 
 
 class Trial(Record):
@@ -32,6 +34,8 @@ class Trial(Record):
     same_answers: float
     expected_loss: float
     """The accuracy lost if the exact path's probabilities are right; steadier than the labels."""
+    settled: float | None = None
+    """The share of the photos that take an early exit."""
 
 
 class Shortcuts(Record):
@@ -43,8 +47,8 @@ class Shortcuts(Record):
     """The streams whose crops are pooled from one feature map a view."""
     early_exit: InferencePath | None = None
     """One view of one stream. None if that is all there is to the model."""
-    exit_threshold: float | None = None
-    """The probability at which the default path takes the early exit."""
+    exit_rule: ExitRule | None = None
+    """When the default path takes the early exit."""
     trials: list[Trial] = Field(default_factory=list)
 
 
@@ -59,14 +63,30 @@ class RecogniserManifest(Manifest):
     rejection: Rejection | None
     shortcuts: Shortcuts
 
-    def cascade(self, *, fast: bool = False, exact: bool = False) -> Cascade:
-        """What `predict` runs. `exact` fuses every view that it is given."""
-        early, threshold = self.shortcuts.early_exit, self.shortcuts.exit_threshold
-        fusion = self.fusion.model_copy(update={"views": None}) if exact else self.fusion
-        full = InferencePath(fusion=fusion, rejection=self.rejection)
+    @property
+    def members(self) -> list[str]:
+        """Those that any path runs."""
+        early = self.shortcuts.early_exit
+        return list(self.fusion.weights | (early.fusion.weights if early else {}))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether its default path is the paper's already: 54 crops a stream, in float32."""
+        sees_all = not self.fusion.views and not any(stream.ratios for stream in self.streams)
+        return sees_all and self.inference == InferenceSettings(views=PAPER_VIEWS, exact=True)
+
+    def cascade(self, *, fast: bool = False) -> Cascade:
+        """What `predict` runs."""
+        early, rule = self.shortcuts.early_exit, self.shortcuts.exit_rule
+        full = InferencePath(fusion=self.fusion, rejection=self.rejection)
         if fast:
             return Cascade(early or full)
-        return Cascade(full) if exact or threshold is None else Cascade(full, early, threshold)
+        return Cascade(full, (early, rule) if early and rule else None)
+
+    def places(self, stream: str, fusion: Fusion) -> list[int]:
+        """Which of the inference views a stream runs for a fusion."""
+        views, ratios = self.inference.views, {each.name: each.ratios for each in self.streams}
+        return [at for at in views.places_of(ratios[stream]) if at in fusion.places(views.all)]
 
     def declines(self, decisions: Decisions) -> BoolArray:
         """Which photos show none of the events: those out of distribution, and the background's."""
@@ -76,10 +96,9 @@ class RecogniserManifest(Manifest):
 
 
 def add_members(
-    folder: Path, networks: Sequence[Path], *, prototypes: FloatArray, lift: FloatArray
+    folder: Path, networks: Sequence[Path], *, statistics: EventStatistics, lift: FloatArray
 ) -> None:
     """Put a stream's event networks into its `folder` of a bundle, with its EVIDENCE."""
     for file in networks:
         link(file, folder / file.name)
-    evidence = {"prototypes": prototypes.astype(np.float32), "lift": lift.astype(np.float32)}
-    save_file(evidence, folder / EVIDENCE)
+    save_file(statistics.arrays() | {"lift": lift.astype(np.float32)}, folder / EVIDENCE)

@@ -1,80 +1,65 @@
 """Out-of-distribution detection: tell when a photo shows none of the events."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import bdtr
 
-from os2e.arrays import BoolArray, FloatArray, IntArray, unit_rows
+from os2e.arrays import FloatArray
 from os2e.records import Record
+
+Cues = Mapping[str, FloatArray]
+"""Each photo's CONFIDENCE, and each stream's `EventStatistics.cues` as "STREAM/CUE"."""
+CONFIDENCE = "confidence"
+"""The log-probability of the closest event."""
+
+_WITH_NAMES = {"cosine": 10.0, "affinity": 10.0, "words": 1.0, "names": 1.0}
+_WITHOUT_NAMES = {"cosine": 10.0, "affinity": 10.0, "words": 2.0}
+_ASSURANCE = 0.8
+"""The chance, over the draw of the held-out photos, that the share asked for is really kept."""
+FAR_OFF = 8.0
+"""On the built-in backbones, unrelated pictures seldom score this, so no threshold need pass it."""
 
 
 class Rejection(Record):
     """A linear in-distribution score, and the threshold below which a photo is rejected."""
 
-    weights: list[float]
+    weights: dict[str, float]
+    """By cue."""
     threshold: float
+    flattens: bool = True
+    """Whether a rejected photo's probabilities are pulled towards equal ones."""
 
-    def in_distribution_score(
-        self, logits: FloatArray, affinities: Sequence[FloatArray]
-    ) -> FloatArray:
-        """How typical each photo is of its best event: (photos,).
+    def score(self, cues: Cues) -> FloatArray:
+        """How typical each photo is of the events: (photos,)."""
+        return np.asarray(sum(weight * cues[name] for name, weight in self.weights.items()))
 
-        The fused `logits`, and each stream's `affinity`, are (photos, events).
-        """
-        return np.asarray(_best_event_features(logits, affinities) @ self.weights)
-
-    def rejects(self, logits: FloatArray, affinities: Sequence[FloatArray]) -> BoolArray:
-        """Which photos score below the threshold, and so show none of the events: (photos,)."""
-        return self.in_distribution_score(logits, affinities) < self.threshold
-
-
-def event_prototypes(features: FloatArray, labels: IntArray) -> FloatArray:
-    """Each event's mean source features: (photos, features) -> (events, features)."""
-    return np.stack([features[labels == event].mean(axis=0) for event in range(labels.max() + 1)])
-
-
-def prototypes_by_fold(
-    features: FloatArray, labels: IntArray, seen: IntArray, held_out: Iterable[IntArray]
-) -> FloatArray:
-    """Prototypes from the `seen` rows without each `held_out` set: (folds, events, features)."""
-    rests = [np.setdiff1d(seen, rows) for rows in held_out]
-    return np.array([event_prototypes(features[rest], labels[rest]) for rest in rests])
-
-
-def affinity(features: FloatArray, prototypes: FloatArray) -> FloatArray:
-    """Cosine similarity of photos to prototypes, centred on the latter's mean: (photos, events).
-
-    Without centring, any nondescript picture would lie close to them all.
-    """
-    centre = prototypes.mean(axis=0)
-    return unit_rows(features - centre) @ unit_rows(prototypes - centre).T
+    def flattened(self, probabilities: FloatArray, scores: FloatArray) -> FloatArray:
+        """The same order of events, but no certainty where none of them is likely to be right."""
+        kept = np.exp((scores - self.threshold).clip(-10, 0) / 2) / 4
+        kept = np.where((scores < self.threshold) & self.flattens, kept, 1)[:, None]
+        return np.asarray(kept * probabilities + (1 - kept) / probabilities.shape[1])
 
 
 def fit_rejection(
-    logits: FloatArray, affinities: Sequence[FloatArray], labels: IntArray, keep_known: float
+    cues: Cues, keep_known: float, *, named: Collection[str] = (), ceiling: float = np.inf
 ) -> Rejection | None:
     """Fit on held-out photos of known events alone. None if they are too few for `keep_known`.
 
-    Each photo also serves as an out-of-distribution example, with its own event's logit masked.
+    The events' names count in the streams that are `named`. Streams with words outvote the others.
     """
-    from sklearn.linear_model import LogisticRegression
-
-    # The conformal rank: at most 1 - keep_known of known events' new photos fall below it.
-    rank = int((len(labels) + 1) * (1 - keep_known) + 1e-9)
-    if rank < 1:
+    count = len(cues[CONFIDENCE])
+    if (count + 1) * (1 - keep_known) < 1 - 1e-9:
         return None
-    known = _best_event_features(logits, affinities)
-    without_own = np.where(np.eye(logits.shape[1], dtype=bool)[labels], -np.inf, logits)
-    both = np.concatenate([known, _best_event_features(without_own, affinities)])
-    spread = both.std(axis=0) + 1e-9
-    is_known = np.arange(len(both)) < len(known)
-    fitted = LogisticRegression().fit((both - both.mean(axis=0)) / spread, is_known)
-    weights = fitted.coef_[0].clip(min=0) / spread  # more evidence must never lower the score
-    return Rejection(weights=weights.tolist(), threshold=np.sort(known @ weights)[rank - 1])
-
-
-def _best_event_features(logits: FloatArray, affinities: Sequence[FloatArray]) -> FloatArray:
-    """The log-probability and the affinities of each photo's best event: (photos, 1 + streams)."""
-    best = np.arange(len(logits)), logits.argmax(axis=1)
-    return np.stack([values[best] for values in (log_softmax(logits, axis=1), *affinities)], axis=1)
+    streams = list(dict.fromkeys(name.partition("/")[0] for name in cues if name != CONFIDENCE))
+    streams = [stream for stream in streams if f"{stream}/words" in cues] or streams
+    weights = {CONFIDENCE: 1.0} | {
+        f"{stream}/{cue}": weight / len(streams)
+        for stream in streams
+        for cue, weight in (_WITH_NAMES if stream in named else _WITHOUT_NAMES).items()
+        if f"{stream}/{cue}" in cues
+    }
+    scores = np.sort(Rejection(weights=weights, threshold=0).score(cues))
+    # A tolerance limit: of new photos of known events, at most 1 - keep_known fall below this rank.
+    rank = int((bdtr(np.arange(count), count, 1 - keep_known) < 1 - _ASSURANCE).sum())
+    return Rejection(weights=weights, threshold=min(scores[max(rank - 1, 0)], ceiling))

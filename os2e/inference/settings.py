@@ -24,10 +24,10 @@ class FusionSettings(Record):
 
     method: Literal["fitted", "equal"] = "fitted"
     """Views and weights from held-out photos, or the paper's mean of the fine-tuned networks."""
-    ridge: float = Field(10.0, gt=0)
+    ridge: float = Field(30.0, gt=0)
     """How hard fitted weights are pulled towards each other and towards zero."""
     prune: bool = True
-    """Drop the streams, views and members of a fitted fusion that add too little."""
+    """Drop the streams, views and fine-tuned members of a fitted fusion that add too little."""
 
 
 class PackageSettings(Record):
@@ -36,6 +36,8 @@ class PackageSettings(Record):
     calibrate: bool = True
     """Fit a temperature on held-out photos."""
     keep_known: float = Field(0.95, gt=0, le=1)
-    """Share of photos of known events that get an answer; 1 never says "none of these"."""
+    """The least share of known events' photos that get an answer; 1 turns "none of these" off."""
     shortcuts: tuple[Shortcut, ...] = ()
     """Ways to save time. With int8, training runs in 8 bits too; the others must pass a trial."""
+    max_shortcut_loss: float = Field(0.0025, ge=0, le=1)
+    """The accuracy that a shortcut may cost. More lets more photos take the early exit."""

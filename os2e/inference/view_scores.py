@@ -1,15 +1,17 @@
 """What the networks made of some photos, view by view."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from scipy.special import log_softmax
 
 from os2e.arrays import BoolArray, FloatArray, IntArray
+from os2e.inference.cues import EventStatistics
 from os2e.inference.fusion import Fusion
-from os2e.inference.rejection import affinity
+from os2e.inference.rejection import CONFIDENCE, Cues
 from os2e.transfer.members import Scores
 
 
@@ -24,8 +26,8 @@ class ViewScores:
     """Which fit scored each photo: (photos,)."""
     rows: IntArray
     """Each photo's place in its dataset or batch, in rising order: (photos,)."""
-    prototypes: Mapping[str, FloatArray] = field(default_factory=dict)
-    """Each stream's, from the photos that each fit trained on: (folds, events, features)."""
+    statistics: Mapping[str, Sequence[EventStatistics]] = field(default_factory=dict)
+    """Each stream's, by fold, from the photos that the fold's fit trained on."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -35,26 +37,48 @@ class ViewScores:
             {name: values[photos] for name, values in arrays.items()}
             for arrays in (self.scores, self.features)
         )
-        return type(self)(scores, features, self.folds[photos], self.rows[photos], self.prototypes)
+        return type(self)(scores, features, self.folds[photos], self.rows[photos], self.statistics)
 
-    def affinities(self, fusion: Fusion) -> list[FloatArray]:
-        """For each stream with a say, how near the photos lie to each event: (photos, events)."""
-        found: list[FloatArray] = []
+    def cues(self, fusion: Fusion) -> Cues:
+        """What the streams with a say tell of whether each photo shows any of the events."""
+        logs = log_softmax(fusion.logits(self.scores), axis=1)
+        found, closest = {CONFIDENCE: logs.max(axis=1)}, logs.argmax(axis=1)
         for stream in fusion.streams:
-            features, prototypes = fusion.over_views(self.features[stream]), self.prototypes[stream]
-            found.append(np.empty((len(self), prototypes.shape[1])))
+            features = fusion.over_views(self.features[stream])
             for fold in np.unique(self.folds):
-                found[-1][self.folds == fold] = affinity(
-                    features[self.folds == fold], prototypes[fold]
-                )
+                own = self.folds == fold
+                cues = self.statistics[stream][fold].cues(features[own], closest[own])
+                for name, values in cues.items():
+                    found.setdefault(f"{stream}/{name}", np.empty(len(self)))[own] = values
         return found
 
+    def spread(self, places: Sequence[int], views: int) -> Self:
+        """The same, with its views at these places among so many."""
+
+        def spread(values: FloatArray) -> FloatArray:
+            every = np.full((len(values), views, values.shape[2]), np.nan, dtype=values.dtype)
+            every[:, places] = values
+            return every
+
+        scores, features = (
+            {name: spread(values) for name, values in arrays.items()}
+            for arrays in (self.scores, self.features)
+        )
+        return replace(self, scores=scores, features=features)
+
     @classmethod
-    def merged(cls, branches: Sequence[Self]) -> Self:
-        """What several branches made of the same photos."""
-        scores = {name: each for branch in branches for name, each in branch.scores.items()}
-        features = {name: each for branch in branches for name, each in branch.features.items()}
-        return replace(branches[0], scores=scores, features=features)
+    def merged(cls, branches: Sequence[Self], needed: Collection[str] = ()) -> Self:
+        """What several branches made of the same photos.
+
+        One that was stopped at its trial scored fewer. It is left out unless a member of it is
+        `needed`, and then the other photos are.
+        """
+        fewer = [branch for branch in branches if not branch.scores.keys().isdisjoint(needed)]
+        rows = min([*fewer, branches[0]], key=len).rows
+        kept = [each[np.isin(each.rows, rows)] for each in branches if len(each) >= len(rows)]
+        scores = {name: each for branch in kept for name, each in branch.scores.items()}
+        features = {name: each for branch in kept for name, each in branch.features.items()}
+        return replace(kept[0], scores=scores, features=features)
 
     @classmethod
     def concatenated(cls, parts: Sequence[Self]) -> Self:
@@ -69,7 +93,7 @@ class ViewScores:
         return cls(scores, features, folds, rows)[np.argsort(rows)]
 
     def save(self, folder: Path) -> None:
-        """Write all but the prototypes into a folder, the features in half precision."""
+        """Write all but the statistics into a folder, the features in half precision."""
         features = {stream: values.astype(np.float16) for stream, values in self.features.items()}
         np.savez(folder / "scores.npz", allow_pickle=False, **self.scores)
         np.savez(folder / "features.npz", allow_pickle=False, **features)

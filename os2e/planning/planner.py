@@ -3,7 +3,7 @@
 from functools import cache
 from typing import TypeVar
 
-from os2e.environment import int8_hardware
+from os2e.environment import in_task_process, runs_int8
 from os2e.keys import digest
 from os2e.planning.jobs import COMPONENTS, Job
 from os2e.planning.parent import ParentRun
@@ -55,7 +55,8 @@ class Planner:
             run_id="",
             reused=False,
         )
-        hardware = int8_hardware() if int8 else None
+        # A cluster counts as one machine, since its plan cannot know the node that will do a job.
+        hardware = ("cluster" if in_task_process() else str(runs_int8())) if int8 else None
         job, parts = self._placed(draft, hardware), []
         if not job.reused and (count := shard_count(items, self._shards)) > 1:
             parts = [self._placed(_part(draft, Shard(k, count)), hardware) for k in range(count)]

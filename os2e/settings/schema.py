@@ -1,11 +1,11 @@
 """Every setting of a run. Each section is declared beside the code that it steers."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from os2e.backbones.settings import Device, SourceSettings, TrainedBlocks
-from os2e.backbones.views import ViewSettings
+from os2e.backbones.views import Ratio, ViewSettings
 from os2e.data.settings import PhotoSettings, SplitSettings
 from os2e.features.settings import BackboneSettings
 from os2e.inference.settings import FusionSettings, InferenceSettings, PackageSettings, StreamName
@@ -27,8 +27,10 @@ class StreamSettings(Record):
     """The weight of the knowledge regime's soft-code loss."""
     beta: float = Field(0.5, ge=0)
     """The weight of the data regime's auxiliary loss."""
+    ratios: tuple[Ratio, ...] | None = None
+    """Limits it to the views in these ratios, where there are such views."""
     trained_blocks: TrainedBlocks = 1
-    """How many of the trunk's last blocks are fine-tuned, or "all"."""
+    """How many of the trunk's last blocks are fine-tuned, or "all", or a ViT's last "mlp"."""
     learning_rate: float = Field(1e-5, gt=0)
     epoch_share: float = Field(1, gt=0)
     """The share of `training.epochs` that this stream trains for."""
@@ -47,8 +49,8 @@ class Settings(Record):
     """A class of photos that show no event. It stays out of mAP, and means "none of these"."""
     descriptions: dict[str, str] = Field(default_factory=dict)
     """A sentence for any class whose name says little, such as `{"07": "a street parade"}`."""
-    regimes: Annotated[tuple[Regime, ...], Field(min_length=1)] | None = None
-    """The regimes to train. By default all, the data regime where there are auxiliary photos."""
+    regimes: tuple[Regime, ...] | None = None
+    """The regimes to train: by default all that are possible. With none, the model is frozen."""
     selection: Literal["entropy", "random"] = "entropy"
     """Select concepts by algorithm 1, or draw as many at random to compare."""
     diversity: float = Field(0.5, ge=0)
@@ -69,6 +71,8 @@ class Settings(Record):
 
     def regimes_of(self, stream: StreamSettings, *, has_concepts: bool = True) -> list[Regime]:
         """The regimes that a stream is trained under. Only the first does without concepts."""
+        if self.regimes == ():
+            return []
         wanted = [regime for regime in REGIME_NAMES if regime in (self.regimes or REGIME_NAMES)]
         possible = [regime for regime in wanted if regime != "data" or stream.auxiliary]
         return possible if has_concepts else ["initialization"]

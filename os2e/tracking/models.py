@@ -22,9 +22,9 @@ from os2e.tracking.store import Store, connect
 MODEL = "model"
 _PACKAGE = Path(__file__).parents[1]
 _REQUIREMENTS = (
-    "huggingface-hub", "imagecodecs", "mlflow", "numpy", "pandas", "pillow", "pillow-heif",
-    "pyarrow", "pydantic", "pyvips", "pyvips-binary", "rawpy", "safetensors", "scipy", "tifffile",
-    "timm", "torch", "torchvision",
+    "huggingface-hub", "imagecodecs", "mlflow", "numpy", "openvino", "pandas", "pillow",
+    "pillow-heif", "pyarrow", "pydantic", "pyvips", "pyvips-binary", "rawpy", "safetensors",
+    "scipy", "tifffile", "timm", "torch", "torchvision",
 )  # fmt: skip
 _FOR_DETECTORS = ("av", "numba", "opencv-python-headless")
 _SIGNATURE = ModelSignature(

@@ -1,10 +1,12 @@
-"""Temperature scaling and class balancing, for calibrated probabilities."""
+"""Temperature scaling and class balancing, and tests of one classifier against another."""
 
 import numpy as np
 from scipy.special import log_softmax
 
 from os2e.arrays import FloatArray, IntArray
 
+CHANCE = 1.645
+"""Standard errors that a difference may reach by chance: one-sided, at 5%."""
 _TEMPERATURES = (0.05, 20.0)
 
 
@@ -54,3 +56,24 @@ def fit_temperature(logits: FloatArray, labels: IntArray) -> tuple[float, float]
 
     best = scipy.optimize.minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded")
     return float(np.exp(best.x)), float(best.fun / len(labels))
+
+
+def beats(logits: FloatArray, rival: FloatArray, labels: IntArray, standard_errors: float) -> bool:
+    """Whether `logits` err no more than the rival's, and their log-loss is lower by that margin.
+
+    Each side gets its best temperature, so that mere confidence earns nothing.
+    """
+    ours, theirs = (
+        log_softmax(each / fit_temperature(each, labels)[0], axis=1)[np.arange(len(labels)), labels]
+        for each in (logits, rival)
+    )
+    gains = balanced_weights(labels) * (ours - theirs)
+    is_clear = gains.sum() > max(standard_errors * gains.std() * np.sqrt(len(gains)), 1)
+    return bool(is_clear) and balanced_accuracy(logits, labels) >= balanced_accuracy(rival, labels)
+
+
+def errs_less(scores: FloatArray, rival: FloatArray, labels: IntArray) -> bool:
+    """Whether `scores` have the higher mean per-class accuracy, by more than CHANCE."""
+    ours, theirs = (each.argmax(axis=1) == labels for each in (scores, rival))
+    gains = balanced_weights(labels) * (ours * 1.0 - theirs)
+    return bool(gains.sum() > CHANCE * np.linalg.norm(gains))

@@ -13,5 +13,5 @@ class History(Record):
     curves: Curves
     auxiliary_concepts: int
     """How many concepts the second head was trained on."""
-    in_int8: bool
-    """Whether the frozen part ran in 8 bits. Only then does the bundle's, as it was judged so."""
+    stopped: bool = False
+    """Whether it failed its trial, and so was fitted only once."""

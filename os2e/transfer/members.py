@@ -3,7 +3,7 @@
 It is fitted once without each held-out fold of photos, and once more to ship.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NewType
 
@@ -14,7 +14,8 @@ from os2e.data.dataset import Dataset
 from os2e.data.folds import NEVER
 
 PROBE, ZERO_SHOT, NAMED_PROBE = "probe", "zero-shot", "named-probe"
-FROZEN_KINDS = (PROBE, ZERO_SHOT, NAMED_PROBE)
+DISCRIMINANT, CENTRED_ZERO_SHOT = "discriminant", "centred-zero-shot"
+FROZEN_KINDS = (PROBE, DISCRIMINANT, ZERO_SHOT, CENTRED_ZERO_SHOT, NAMED_PROBE)
 """Heads on the source network as it is. The other kinds are the fine-tuning regimes."""
 
 HELD_OUT, FINAL = "held-out", "final"
@@ -26,7 +27,18 @@ _FOLDS = "folds.npy"
 Networks = NewType("Networks", Path)
 """The folder of a branch's networks, with a sub-folder for each fit."""
 Scores = dict[str, FloatArray]
-"""Each member's probabilities: (photos, views, events)."""
+"""Each member's probabilities: (photos, views, events). A view that was not run holds NaN."""
+
+
+def views_run(values: FloatArray) -> list[int]:
+    """The views of (photos, views, values) that were run on every photo."""
+    return list(np.flatnonzero(~np.isnan(values[:, :, 0]).any(axis=0)).tolist())
+
+
+def mean_over_views(values: FloatArray, views: Sequence[int] | None = None) -> FloatArray:
+    """(photos, views, values) -> (photos, values), over those of these views that were run."""
+    chosen = [view for view in views_run(values) if not views or view in views]
+    return np.asarray(values[:, chosen].mean(axis=1, dtype=np.float32))
 
 
 def stream_of(member: str) -> str:

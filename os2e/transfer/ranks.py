@@ -22,6 +22,14 @@ def rank_and_count() -> tuple[int, int]:
     return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
 
 
+def agreed(decision: bool) -> bool:
+    """The first rank's decision, on every rank."""
+    decisions = [decision]
+    if dist.is_initialized():
+        dist.broadcast_object_list(decisions)
+    return decisions[0]
+
+
 def in_ranks(work: Callable[[], None], count: int, device: torch.device) -> None:
     """Call the picklable `work` in `count` processes, on a GPU each. One failure ends them all."""
     if count == 1:

@@ -1,16 +1,19 @@
-# For a laptop's CPU. Each photo goes through the frozen part of each trunk once for each of two
-# views; only the last block is fine-tuned, from the frozen probe. The schema's defaults say the rest.
+# For a laptop's CPU. A small network answers first, and a large one where that is unsure. Each sees
+# one view, the kind that it was trained on. The schema's defaults say the rest.
 streams:
   - name: objects
-    source: {kind: timm, model: resnet18.a1_in1k}
+    source: {kind: vocabulary, model: timm/vit_base_patch32_clip_224.openai, classes: objects}
     concepts: 300
     alpha: 0.125
+    ratios: [keep]
+    trained_blocks: mlp
     learning_rate: 1.0e-4
-    epoch_share: 0.33  # it is the slowest to train, and has the least say
   - name: scenes
-    source: {kind: vocabulary, model: timm/vit_base_patch32_clip_224.openai, classes: scenes}
+    source: {kind: vocabulary, model: timm/ViT-B-16-SigLIP2, classes: scenes}
     concepts: 150
     alpha: 0.25
-    learning_rate: 4.0e-5
-training: {head: softened, epochs: 3, folds: 5}
+    ratios: [square]
+    trained_blocks: mlp
+    learning_rate: 1.0e-4
+training: {head: softened, epochs: 3, folds: 5, trial: true}
 package: {shortcuts: [int8, pooled-crops, early-exit]}

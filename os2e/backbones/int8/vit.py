@@ -1,39 +1,45 @@
-"""The frozen blocks of a ViT in 8 bits."""
+"""The frozen blocks of a ViT as an OpenVINO graph with 8-bit matrix products.
 
-import copy
+Inputs behind a layer norm have fixed ranges. The others have a few tokens with values many times
+the rest, so each token is scaled by itself: one range for them all distorts the features.
+"""
+
+import operator
+from collections.abc import Callable, Mapping
+from itertools import takewhile
 from typing import Any
 
+import numpy as np
 import timm
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from os2e.backbones.class_token import is_plain
-from os2e.backbones.int8.kernels import Linear, Ranges, as_bytes, rounded
+from os2e.backbones.int8.runtime import Compiled, openvino
+from os2e.backbones.vit_tops import is_plain
 
-HEADROOM = 2.0
-"""Photos drive some channels about twice as far as synthetic pictures do."""
-_TOKENS_PER_PASS = 1600
-"""So that a pass's activations stay in the CPU's caches."""
+Node = Any
+"""A value in an OpenVINO graph."""
+Ranges = Mapping[nn.Module, Tensor]
+"""Each channel of a linear layer's input: (least and greatest, channels)."""
+
+_TOKENS_PER_PASS = 200
+"""Enough to pay for reading the weights, and few enough to stay in the CPU's caches."""
 _SMOOTHING = 0.75
 """How much of the spread between channels moves from the inputs into the weights."""
 _HIDDEN_ZERO, _GELU_FLOOR = 24, 0.28
 """The byte that stands for 0 in the MLP, and how far below 0 its activations reach."""
-_ACTIVATIONS = {  # oneDNN's function f, and the k in f(k x) / k
-    nn.GELU: (("gelu", "none"), 1.0),
-    timm.layers.GELU: (("gelu", "none"), 1.0),
-    timm.layers.GELUTanh: (("gelu", "tanh"), 1.0),
-    timm.layers.activations.QuickGELU: (("swish", ""), 1.702),
+_ACTIVATIONS: dict[type, Callable[[Any, Node], Node]] = {
+    nn.GELU: lambda ops, x: ops.gelu(x, "erf"),
+    timm.layers.GELU: lambda ops, x: ops.gelu(x, "erf"),
+    timm.layers.GELUTanh: lambda ops, x: ops.gelu(x, "tanh"),
+    timm.layers.activations.QuickGELU: lambda ops, x: ops.swish(x, _array(1.702)),
 }
 
 
-def supports(frozen: Any) -> bool:
-    """Whether these are a ViT's patch embedding and ordinary blocks."""
-    return (
-        len(frozen) > 2
-        and all(map(_is_usual, frozen[2:]))
-        and type(frozen[1].network.patch_embed) is timm.layers.PatchEmbed
-    )
+def usual_blocks(frozen: Any) -> list[Any]:
+    """The ordinary ViT blocks that follow the patch embedding of a frozen part, if any."""
+    blocks = list(takewhile(_is_usual, frozen[2:]))
+    return blocks if blocks and _embeds_plainly(frozen[1].network) else []
 
 
 def _is_usual(block: Any) -> bool:
@@ -49,113 +55,117 @@ def _is_usual(block: Any) -> bool:
     )
 
 
+def _embeds_plainly(vit: Any) -> bool:
+    return (
+        type(vit.patch_embed) is timm.layers.PatchEmbed
+        and isinstance(vit.patch_embed.norm, nn.Identity)
+        and not vit.dynamic_img_size
+        and not any(map(operator.mod, vit.patch_embed.img_size, vit.patch_embed.patch_size))
+    )
+
+
 def watched(frozen: Any) -> list[nn.Module]:
-    """The layers that get fixed ranges. Attention's output depends too much on the picture."""
-    return [layer for block in frozen[2:] for layer in (block.attn.qkv, block.mlp.fc1)]
+    """The layers that get fixed ranges."""
+    return [layer for block in usual_blocks(frozen) for layer in (block.attn.qkv, block.mlp.fc1)]
 
 
-class Int8Vit(nn.Module):
-    """Stands in for a frozen part that `supports` accepts."""
+def in_int8(frozen: Any, ranges: Ranges) -> nn.Module:
+    """A stand-in for a frozen part that has `usual_blocks`. Later layers stay as they are."""
+    normalise, vit, blocks = frozen[0], frozen[1].network, usual_blocks(frozen)
+    graph, count = _Graph(ranges), vit.patch_embed.num_patches + vit.num_prefix_tokens
+    shape = [max(_TOKENS_PER_PASS // count, 1), *normalise.size, 3]
+    pixels = graph.ops.parameter(shape, np.uint8)
+    tokens = graph.embedded(pixels, normalise, vit)
+    for block in blocks:
+        tokens = graph.block(tokens, block)
+    # A result in float32 would keep the whole residual stream out of bfloat16, and cost 5%.
+    compiled = Compiled(openvino().Model([graph.ops.convert(tokens, "bf16")], [pixels]))
+    return nn.Sequential(_Resize(normalise.size), compiled, *frozen[2 + len(blocks) :])
 
-    def __init__(self, frozen: Any, ranges: Ranges) -> None:
+
+class _Resize(nn.Module):
+    """uint8 (crops, height, width, 3), at the size that the network takes."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
         super().__init__()
-        normalise, embed, *blocks = frozen
-        self.embed, self._size = copy.deepcopy(embed), tuple(normalise.size)
-        patches = self.embed.network.patch_embed
-        patches.proj = _Patches(patches.proj, normalise)
-        self.blocks = nn.Sequential(*(_Block(block, ranges) for block in blocks))
+        self._size = tuple(size)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """uint8 (crops, height, width, 3) -> float32 tokens."""
-        images = pixels.movedim(3, 1)
-        if images.shape[2:] != self._size:
-            images = F.interpolate(images, self._size, mode="bicubic")
-        tokens = self.embed(images)
-        passes = tokens.split(max(1, _TOKENS_PER_PASS // tokens.shape[1]))
-        return torch.cat([self.blocks(part) for part in passes])
+        if pixels.shape[1:3] == self._size:
+            return pixels
+        images = nn.functional.interpolate(pixels.movedim(3, 1), self._size, mode="bicubic")
+        return images.movedim(1, 3)
 
 
-class _Patches(nn.Module):
-    """Pixels are bytes already, so the normalisation moves into the patches' convolution.
+class _Graph:
+    """Writes timm's layers in OpenVINO's operations. Tokens are (crops, tokens, width)."""
 
-    Rounding these weights would cost more than all the others, so what it drops is added back.
-    """
+    def __init__(self, ranges: Ranges) -> None:
+        self.ops, self._ranges = openvino().opset15, ranges
 
-    def __init__(self, conv: Any, normalise: Any) -> None:
-        super().__init__()
-        self._down, self._across = conv.kernel_size
-        weight = conv.weight.movedim(1, 3) / normalise.std
-        shift = (weight * (128 - normalise.mean)).sum(dim=(1, 2, 3))
-        bias = 0 * shift if conv.bias is None else conv.bias
-        steps, scales = rounded(weight := weight.flatten(1))
-        self._coarse = Linear(weight, shift, zero=128)
-        self._fine = Linear(weight - steps * scales[:, None], bias, zero=128)
+    def embedded(self, pixels: Node, normalise: Any, vit: Any) -> Node:
+        ops, conv = self.ops, vit.patch_embed.proj
+        (down, across), (height, width) = vit.patch_embed.grid_size, conv.kernel_size
+        tiles = ops.reshape(pixels, [0, down, height, across, 3 * width], True)
+        tiles = ops.reshape(ops.transpose(tiles, [0, 1, 3, 2, 4]), [0, down * across, -1], True)
+        centred = ops.convert(tiles, "f32") - _array(normalise.mean.repeat(height * width))
+        weight = (conv.weight.movedim(1, 3) / normalise.std).flatten(1)
+        patches = ops.matmul(centred, _array(weight), False, True)
+        blank = torch.zeros(1, vit.patch_embed.num_patches, vit.embed_dim)
+        # The class token and the positions are what the network makes of blank patches.
+        offsets = vit._pos_embed(blank if conv.bias is None else blank + conv.bias)
+        tokens = ops.pad(patches, [0, vit.num_prefix_tokens, 0], [0, 0, 0], "constant")
+        tokens = tokens + _array(offsets)
+        if isinstance(norm := vit.norm_pre, nn.LayerNorm):
+            return self._normed(tokens, norm.weight, norm.bias, norm.eps)
+        return tokens
 
-    def forward(self, images: Tensor) -> Tensor:
-        patches = images.unfold(2, self._down, self._down).unfold(3, self._across, self._across)
-        rows = patches.movedim(1, -1).flatten(3).flatten(0, 2)
-        tokens = self._coarse(rows).add_(self._fine(rows))
-        return tokens.view(len(images), *patches.shape[2:4], -1).movedim(3, 1)
+    def block(self, tokens: Node, block: Any) -> Node:
+        ops, attention = self.ops, block.attn
+        qkv = self._smoothed(tokens, block.norm1, attention.qkv)
+        query, key, value = (
+            ops.transpose(ops.reshape(part, [0, 0, attention.num_heads, -1], True), [0, 2, 1, 3])
+            for part in ops.split(qkv, 2, 3).outputs()
+        )
+        mixed = ops.scaled_dot_product_attention(query, key, value)
+        mixed = ops.reshape(ops.transpose(mixed, [0, 2, 1, 3]), [0, 0, -1], True)
+        steps = ops.reduce_max(ops.absolute(mixed), -1, True) / _array(127) + _array(1e-8)
+        tokens = tokens + self._per_token(mixed, steps, attention.proj, zero=128)
 
+        widened = self._smoothed(tokens, block.norm2, block.mlp.fc1)
+        hidden = _ACTIVATIONS[type(block.mlp.act)](ops, widened)
+        steps = ops.reduce_max(hidden, -1, True) / _array(255 - _HIDDEN_ZERO)
+        steps = ops.maximum(steps, _array(_GELU_FLOOR / _HIDDEN_ZERO))
+        return tokens + self._per_token(hidden, steps, block.mlp.fc2, zero=_HIDDEN_ZERO)
 
-class _Smoothed:
-    """A linear layer on `scale` * inputs + `shift`, which fit in a byte (SmoothQuant)."""
-
-    def __init__(self, layer: Any, ranges: Ranges, gain: float = 1.0, **options: Any) -> None:
-        low, high = ranges[layer]
+    def _smoothed(self, tokens: Node, norm: Any, layer: Any) -> Node:
+        """A layer norm that fits each channel into a byte, and the layer after it (SmoothQuant)."""
+        low, high = self._ranges[layer]
         middle, reach = (low + high) / 2, ((high - low) / 2).clamp(min=1e-3)
         largest = layer.weight.abs().amax(dim=0).clamp(min=1e-6)
         steps = reach**_SMOOTHING / largest ** (1 - _SMOOTHING)
         steps *= (reach / steps).max() / 127
-        self.scale, self.shift = 1 / steps, 128.5 - middle / steps
-        bias = gain * (layer.bias + layer.weight @ middle)
-        self.linear = Linear(layer.weight * (gain * steps), bias, zero=128, **options)
+        inputs = self._normed(tokens, norm.weight / steps, (norm.bias - middle) / steps, norm.eps)
+        product = self._product(inputs, layer.weight * steps, zero=128)
+        return product + _array(layer.bias + layer.weight @ middle)
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return self.linear(as_bytes(torch.addcmul(self.shift, inputs, self.scale)))
+    def _per_token(self, tokens: Node, steps: Node, layer: Any, *, zero: int) -> Node:
+        """A linear layer on tokens that are each counted in their own `steps`."""
+        inputs = tokens * self.ops.power(steps, _array(-1))
+        return self._product(inputs, layer.weight, zero=zero) * steps + _array(layer.bias)
 
-    def after(self, norm: Any) -> Any:
-        """The same behind a layer norm, which does the scaling for free."""
-        weight, bias = norm.weight * self.scale, norm.bias * self.scale + self.shift
-        linear, eps = self.linear, norm.eps
-        return lambda x: linear(as_bytes(F.layer_norm(x, weight.shape, weight, bias, eps)))
+    def _product(self, inputs: Node, weight: Tensor, *, zero: int) -> Node:
+        """Inputs are rounded to the integers from -`zero` to 255 - `zero`."""
+        ops, limits = self.ops, (_array(-zero), _array(255 - zero))
+        scales = weight.abs().amax(dim=1, keepdim=True).clamp(min=1e-12) / 127
+        integers = ops.constant((weight / scales).round_().to(torch.int8).numpy())
+        weights = ops.convert(integers, "f32") * _array(scales)
+        return ops.matmul(ops.fake_quantize(inputs, *limits, *limits, 256), weights, False, True)
 
-
-class _PerToken:
-    """A linear layer that needs no range, as each token is scaled to fill a byte."""
-
-    def __init__(self, layer: Any) -> None:
-        self._bias = layer.bias.detach()
-        self._linear = Linear(layer.weight, 0 * self._bias, zero=128)
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        steps = inputs.abs().amax(dim=1, keepdim=True).clamp_(min=1e-6) / 127
-        scaled = torch.addcmul(torch.tensor(128.5), inputs, 1 / steps).to(torch.uint8)
-        return torch.addcmul(self._bias, self._linear(scaled), steps)
+    def _normed(self, tokens: Node, weight: Tensor, bias: Tensor | None, eps: float) -> Node:
+        normed = self.ops.mvn(tokens, [-1], True, eps, "inside_sqrt") * _array(weight)
+        return normed if bias is None else normed + _array(bias)
 
 
-class _Block(nn.Module):
-    def __init__(self, block: Any, ranges: Ranges) -> None:
-        super().__init__()
-        activation, gain = _ACTIVATIONS[type(block.mlp.act)]
-        self._heads = block.attn.num_heads
-        self._qkv = _Smoothed(block.attn.qkv, ranges).after(block.norm1)
-        project = block.attn.proj
-        self._project = _Smoothed(project, ranges) if project in ranges else _PerToken(project)
-        self._widen = _Smoothed(block.mlp.fc1, ranges, gain, then=activation).after(block.norm2)
-        self._bias = block.mlp.fc2.bias.detach()
-        self._narrow = Linear(block.mlp.fc2.weight / gain, 0 * self._bias, zero=_HIDDEN_ZERO)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        rows = tokens.flatten(0, 1)
-        qkv = self._qkv(rows).view(*tokens.shape[:2], 3, self._heads, -1).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(*qkv).transpose(1, 2).reshape(len(rows), -1)
-        rows = self._project(mixed).add_(rows)
-
-        # A few tokens have hidden values many times the others', so each gets its own step.
-        hidden = self._widen(rows)
-        steps = hidden.amax(dim=1, keepdim=True) / (255 - _HIDDEN_ZERO)
-        steps.clamp_(min=_GELU_FLOOR / _HIDDEN_ZERO)
-        torch.addcmul(torch.tensor(_HIDDEN_ZERO + 0.5), hidden, 1 / steps, out=hidden)
-        rows.addcmul_(self._narrow(hidden.to(torch.uint8)), steps).add_(self._bias)
-        return rows.view(tokens.shape)
+def _array(values: Tensor | float) -> Any:
+    return torch.as_tensor(values, dtype=torch.float32).detach().contiguous().numpy()
