@@ -51,7 +51,7 @@ GPU_PYTHON ?= 3.12
 gpu-kit: install
 	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --only-binary :all: \
 		--python-version $(GPU_PYTHON) imagecodecs pillow-heif pyarrow pydantic pyvips pyvips-binary \
-		rawpy scipy tifffile
+		rawpy scipy threadpoolctl tifffile
 	@# They are not imported, but their versions are part of the feature store's keys.
 	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --no-deps open-clip-torch openvino
 

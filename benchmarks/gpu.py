@@ -23,6 +23,7 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
+from predicting import plain_crops
 
 from os2e.backbones.card import SourceCard
 from os2e.backbones.devices import crops_per_pass
@@ -44,7 +45,6 @@ from os2e.transfer.settings import TrainingSettings
 from os2e.transfer.training import Examples, finetune
 
 from command import home
-from predicting import plain_crops
 
 EVENTS, EPOCHS = 8, 4
 STREAM = "objects"

@@ -2,7 +2,7 @@
 
     python benchmarks/ingredients.py DATA [VARIANT ...] [--objects FOLDER] [--scenes FOLDER]
 
-The folders hold auxiliary photos for the data regime. No variant uses shortcuts. Set OS2E_HOME to
+The folders hold auxiliary photos for the data regime. No variant exits early. Set OS2E_HOME to
 reuse the stages of earlier runs.
 """
 
@@ -16,37 +16,27 @@ from command import home, os2e_run, sets
 from labelled import read_dataset
 
 SCENES_ALONE = "streams=[{name: scenes}]"
-CLIP = "timm/vit_base_patch32_clip_224.openai"
-PEOPLE = {
-    "name": "people",
-    "source": {"kind": "vocabulary", "model": CLIP, "classes": "people"},
-    "concepts": 60,
-}
-
-
-def streams(*each: dict) -> str:
-    """One assignment, as a later `streams.NAME.KEY=` would undo the list."""
-    return f"streams={json.dumps(each)}"
+EVERY_FOLD = "training.trial=false"
 
 
 def variants(events: list[str], objects: str | None, scenes: str | None) -> dict[str, list[str]]:
     codes = {event: f"a photo of class {place:02}." for place, event in enumerate(events)}
-    found = {
+    helped = [
+        f"streams.{s}.auxiliary={f}" for s, f in (("objects", objects), ("scenes", scenes)) if f
+    ]
+    hard = [
+        f"streams.{s}.{key}"
+        for s in ("objects", "scenes")
+        for key in ("learning_rate=5e-4", "alpha=1", "beta=1")
+    ]
+    return {
         "objects": ["streams=[{name: objects}]"],
         "scenes": [SCENES_ALONE],
-        "centre": ["inference.views.ratios=[keep]"],
-        "square": ["inference.views.ratios=[square]"],
         "no-names": [f"descriptions={json.dumps(codes)}"],
-        "random-concepts": [SCENES_ALONE, "selection=random"],
-        "people": [streams({"name": "objects"}, {"name": "scenes"}, PEOPLE)],
+        "regimes": [EVERY_FOLD, *helped],
+        "hard": [EVERY_FOLD, *helped, *hard],
+        "random-concepts": [EVERY_FOLD, "regimes=[knowledge]", "selection=random"],
     }
-    if objects:
-        found["auxiliary-objects"] = [streams({"name": "objects", "auxiliary": objects})]
-    if scenes:
-        helped = {"name": "scenes", "auxiliary": scenes}
-        found["auxiliary-scenes"] = [streams(helped)]
-        found["hard"] = [streams(helped | {"learning_rate": 3e-4, "alpha": 1, "beta": 1})]
-    return found
 
 
 def show(name: str, run: dict, base: dict) -> None:
@@ -67,9 +57,9 @@ def main(folder: Path, names: list[str], objects: str | None, scenes: str | None
     known = variants(read_dataset(folder).events, objects, scenes)
     if unknown := set(names) - set(known):
         raise SystemExit(f"no variant {min(unknown)}; with these folders there are {list(known)}")
-    show("quick", base := os2e_run(folder, *sets("package.shortcuts=[]")), base)
+    show("quick", base := os2e_run(folder, *sets("package.shortcuts=[int8]")), base)
     for name in names or known:
-        show(name, os2e_run(folder, *sets("package.shortcuts=[]", *known[name])), base)
+        show(name, os2e_run(folder, *sets("package.shortcuts=[int8]", *known[name])), base)
 
 
 if __name__ == "__main__":

@@ -1,75 +1,71 @@
-"""How well "none of these" turns away events left out of training, and unrelated pictures.
+"""How many known photos "none of these" keeps, and how many others it turns away.
 
-    python benchmarks/none_of_these.py DATA UNRELATED [options of `os2e run`]
+    python benchmarks/none_of_these.py DATA UNRELATED... [--leave-out] [--no-names]
 
-DATA holds train/CLASS and test/CLASS. Every fourth class, in sorted order, is left out.
-UNRELATED is a folder of pictures that show no event.
+DATA holds train/CLASS and test/CLASS. Each UNRELATED is a folder of pictures that show no event.
+Beside each share is that of a threshold on the top probability, set to keep as many known photos.
+Set OS2E_HOME to reuse the features of earlier runs.
 """
 
-import os
-import sys
+import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 import os2e
-from os2e.data.dataset import Item
-from os2e.inference.paths import Cascade
-from os2e.inference.photo_batches import Photo, PhotoBatch
-from os2e.parallel import chunks
+from os2e.data.dataset import Dataset, Item
+from os2e.features.filling import Writer
+from os2e.features.store import FeatureStore
+from os2e.inference.predictor import Predictor
 
-from command import os2e_run
+from command import home, os2e_run
 
 
-def main(data: Path, unrelated: Path, options: list[str]) -> None:
+def answers(model: Predictor, folders: list[Path], *, fast: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Which photos are turned away, and each one's top probability."""
+    files = [
+        str(file) for folder in folders for file in sorted(folder.rglob("*")) if file.is_file()
+    ]
+    items = Dataset(items=[Item(file, location=file) for file in files]).digested().items
+    usual, forced = (
+        [*model.predict_items(items, Writer(FeatureStore()), fast=fast, always_answer=always)]
+        for always in (False, True)
+    )
+    away = [answer["event"] is None for answer in usual if "event" in answer]
+    return np.array(away), np.array([max(a["scores"].values()) for a in forced if "event" in a])
+
+
+def main(data: Path, unrelated: list[Path], leave_out: bool, no_names: bool) -> None:
     events = sorted(folder.name for folder in (data / "train").iterdir())
-    known = set(events) - set(events[3::4])
-    files = sorted(data.glob("test/*/*"))
-    kinds = ["known" if file.parent.name in known else "left-out events" for file in files]
-    files += sorted(path for path in unrelated.rglob("*") if path.is_file())
-    kinds = np.array(kinds + ["unrelated"] * (len(files) - len(kinds)))
-    is_known = kinds == "known"
-
+    left_out = events[3::4] if leave_out else []
+    known = [event for event in events if event not in left_out]
     with TemporaryDirectory() as scratch:
-        for folder in data.resolve().glob("*/*"):
-            if folder.name in known:
-                link = Path(scratch, "known", folder.parent.name, folder.name)
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(folder)
-        os.environ.setdefault("OS2E_HOME", f"{scratch}/home")
-        recogniser = os2e.load(os2e_run(Path(scratch, "known"), *options)["run_id"])
-        manifest, ours, plain = recogniser.manifest, [], []
-        if not manifest.rejection:
-            raise SystemExit('the model has no threshold for "none of these"; give it more photos')
-        full = Cascade(manifest.cascade().full)  # with no early exit
-        for some in chunks(map(str, files), 32):
-            batch = PhotoBatch([Photo(Item(f, location=f)) for f in some], manifest.short_side_px)
-            scored = recogniser.ensemble.read(
-                lambda _, batch=batch: batch, np.arange(len(some)), full
-            )
-            scores, affinities = scored.scores, scored.affinities(manifest.fusion)
-            ours += list(
-                manifest.rejection.in_distribution_score(manifest.fusion.logits(scores), affinities)
-            )
-            plain += list(manifest.fusion.probabilities(scores).max(axis=1))
-
-    kept = np.mean(np.array(ours)[is_known] >= manifest.rejection.threshold)
-    print(f"{is_known.sum()} photos of {len(known)} known events.")
-    print(f"The fitted threshold keeps {kept:.1%} of them; the plain one is set to do the same.")
-    methods = {
-        "os2e": (np.array(ours), manifest.rejection.threshold),
-        "top probability": (np.array(plain), np.quantile(np.array(plain)[is_known], 1 - kept)),
-    }
-    for kind in ("left-out events", "unrelated"):
-        print(f"{(kinds == kind).sum()} photos, {kind}:")
-        both = is_known | (kinds == kind)
-        for name, (values, threshold) in methods.items():
-            area = roc_auc_score(is_known[both], values[both])
-            away = np.mean(values[kinds == kind] < threshold)
-            print(f"  {name:16} AUROC {area:.3f}, turns away {away:.1%}")
+        for split in ("train", "test"):
+            Path(scratch, split).mkdir()
+            for number, event in enumerate(known):
+                link = Path(scratch, split, f"class {number:02}" if no_names else event)
+                link.symlink_to((data / split / event).resolve())
+        run = os2e_run(Path(scratch))
+    others = {folder.name: [folder] for folder in unrelated}
+    others |= {"left-out events": [data / "test" / e for e in left_out]} if leave_out else {}
+    print(f"{len(known)} events, mean accuracy {run['metrics']['mean_accuracy']:.1%}")
+    for title, fast in (("predict", False), ("predict --fast", True)):
+        model = os2e.load(run["run_id"])
+        away, sureness = answers(model, [data / "test" / event for event in known], fast=fast)
+        print(f"{title} keeps {1 - away.mean():.1%} of {len(away)} known photos, and turns away")
+        threshold = np.sort(sureness)[away.sum()]
+        for name, folders in others.items():
+            ours, plain = answers(model, folders, fast=fast)
+            shares = f"{ours.mean():.1%} ({np.mean(plain < threshold):.1%})"
+            print(f"  {shares} of {len(ours)}: {name}", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:])
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("data", type=Path, metavar="DATA")
+    parser.add_argument("unrelated", type=Path, nargs="+", metavar="UNRELATED")
+    parser.add_argument("--leave-out", action="store_true", help="train without every 4th event")
+    parser.add_argument("--no-names", action="store_true", help='call the events "class 00"...')
+    with home():
+        main(**vars(parser.parse_args()))

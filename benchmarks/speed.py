@@ -7,97 +7,78 @@ the answers are. Loading a network is not timed. Without MODEL, `quick` is train
 """
 
 import argparse
+import shutil
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from PIL import Image, ImageOps
 
 import ingesting
-import predicting
-import training
 from command import home, os2e_run
-from labelled import Dataset, Photos, read_dataset
-from turns import Contender, show, take_turns, thirds
+from labelled import Dataset, read_dataset
+from turns import show, take_turns
 
 Model = Callable[[], str]
+TURNS = 3
 
 
-def _label(title: str, contenders: dict[str, Contender], photos: Photos) -> None:
-    results = take_turns(contenders, thirds(photos.files))
-    peer = np.array(list(results.values())[-1].answers)
+def os2e_predictor(model: str, data: Dataset, **options: bool) -> Callable[[list[str]], list]:
+    import os2e
+
+    recogniser = os2e.load(model, device="cpu")
+    recogniser.predict(data.train.some(64).files, **options)  # which compiles its networks
+    return lambda files: [
+        [data.events.index(answer["closest"])] for answer in recogniser.predict(files, **options)
+    ]
+
+
+def peer_predictor(network: str, data: Dataset) -> Callable[[list[str]], list]:
+    import peers
+
+    return peers.predictor(getattr(peers, network), data)
+
+
+def predict(data: Dataset, model: Model) -> None:
+    """A peer's accuracy is that of whichever of its heads does best on these very photos."""
+    photos, ours = data.test.some(1200), partial(os2e_predictor, model(), data)
 
     def quality(answers: list) -> str:
-        return (
-            f"accuracy {photos.accuracy(answers):.1%}, as the peer {np.mean(peer == answers):.1%}"
-        )
+        return f"accuracy {max(map(photos.accuracy, np.transpose(answers))):.1%}"
 
-    show(f"{title}, {len(peer)} photos", results, len(peer), quality)
-
-
-def one_crop(data: Dataset, model: Model) -> None:
-    ours = partial(predicting.os2e_predict, model(), data)
-    contenders = {
-        "predict": ours,
-        "predict --fast": partial(ours, fast=True),
-        "CLIP ViT-B/32 probe": partial(predicting.clip_probe, data),
-    }
-    _label("Prediction", contenders, data.test.some(1200))
+    for title, options, peer in (
+        ("predict", {}, "SIGLIP"),
+        ("predict --fast", {"fast": True}, "CLIP"),
+    ):
+        contenders = {
+            title: partial(ours, **options),
+            f"{peer}, OpenVINO int8": partial(peer_predictor, peer, data),
+        }
+        shares = [share.tolist() for share in np.array_split(photos.files, TURNS)]
+        results = take_turns(contenders, shares)
+        show(f"{len(photos.files)} photos", results, len(photos.files), quality)
 
 
-def all_crops(data: Dataset, model: Model) -> None:
-    ours = partial(predicting.os2e_predict, model(), data)
-    contenders = {"predict": ours, "54 separate crops": partial(ours, exact=True)}
-    _label("Prediction by the same model", contenders, data.test.some(max(240, len(data.events))))
-
-
-def six_views(data: Dataset, model: Model) -> None:
-    fitting = {"": partial(partial, predicting.resnet_head)}  # torch stays out of this process
-    head = tuple(take_turns(fitting, [data])[""].answers)
-    contenders = {
-        "os2e, a pass a view": partial(predicting.os2e_six_views, data, head),
-        "OpenVINO int8, 54 crops": partial(predicting.openvino_54_crops, data, head),
-    }
-    _label("Six views of ResNet-18", contenders, data.test.some(120))
-
-
-def responses(data: Dataset, model: Model) -> None:
-    from os2e.concepts.study import Study
-
-    photos = data.train.some(max(96, len(data.events)))
-    contenders = {
-        "os2e": partial(predicting.os2e_responses, data),
-        "plain loop": predicting.plain_responses,
-    }
-    results = take_turns(contenders, thirds(photos.files))
-
-    def selected(found: list) -> set[int]:
-        return set(Study.of(np.array(found), photos.labels, 300, 0.5).selected.tolist())
-
-    def quality(found: list) -> str:
-        shared = selected(found) & selected(results["plain loop"].answers)
-        return f"{len(shared)} of 300 concepts shared"
-
-    show(
-        f"ResNet-18's responses to 27 crops, {len(photos.files)} photos",
-        results,
-        len(photos.files),
-        quality,
+def edit(data: Dataset, model: Model) -> None:
+    """DATA must hold train/CLASS. The ten new photos are mirror images."""
+    with TemporaryDirectory() as scratch, home(fresh=True):
+        copy = shutil.copytree(data.folder, Path(scratch, "photos"))
+        first, folders = os2e_run(copy)["seconds"], sorted((copy / "train").iterdir())
+        photos = [next(folders[n % len(folders)].iterdir()) for n in range(13)]
+        for number, photo in enumerate(photos[3:]):
+            ImageOps.mirror(Image.open(photo)).convert("RGB").save(
+                photo.with_name(f"+{number}.jpg")
+            )
+        for photo, folder in zip(photos[:3], folders[1:], strict=False):
+            photo.rename(folder / f"moved-{photo.name}")
+        edited, unchanged = os2e_run(copy), os2e_run(copy)["seconds"]
+    print(
+        f"\nA first run takes {first:.0f} s; after three label fixes and ten new photos, "
+        f"{edited['seconds']:.0f} s ({edited['seconds'] / first:.0%}), encoding "
+        f"{edited['items']['encoded']}; with nothing changed, {unchanged:.0f} s."
     )
-
-
-def fine_tuning(data: Dataset, model: Model) -> None:
-    contenders = {
-        "os2e run": training.os2e_objects,
-        "  one regime, one fold": partial(
-            training.os2e_objects, "regimes=[initialization]", "training.folds=1"
-        ),
-        "fastai's fine_tune": training.fastai_fine_tune,
-        "timm loop": training.timm_loop,
-    }
-    results, photos = take_turns(contenders, [data]), len(data.train.files + data.test.files)
-    show("Fine-tuning ResNet-18, once", results, photos, lambda found: f"accuracy {found[0]:.1%}")
 
 
 def ingest(data: Dataset, model: Model) -> None:
@@ -115,9 +96,7 @@ def ingest(data: Dataset, model: Model) -> None:
     show(f"Decoding 12-megapixel JPEGs of {megabytes:.1f} MB", results, len(full), quality)
 
 
-ROWS = {
-    row.__name__: row for row in (one_crop, all_crops, six_views, responses, fine_tuning, ingest)
-}
+ROWS = {row.__name__: row for row in (predict, edit, ingest)}
 
 
 def main(folder: Path, rows: list[str], model: str | None) -> None:

@@ -55,10 +55,6 @@ def show(
         )
 
 
-def thirds(items: Sequence[Any]) -> list[Sequence[Any]]:
-    return [items[len(items) * part // 3 : len(items) * (part + 1) // 3] for part in range(3)]
-
-
 def peak_mb() -> float:
     """Of this process, or of the largest that it has started."""
     who = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)

@@ -1,11 +1,13 @@
-"""A threaded `map` that keeps the items' order and bounds its memory."""
+"""Threads: a `map` that keeps the items' order and bounds its memory, and a limit on NumPy's."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,6 +29,19 @@ def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             yield waiting.popleft().result()
     finally:  # Ctrl-C must not wait for a thread that is waiting for a server
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For small products in NumPy. Its idle threads spin, and slow the networks by a sixth."""
+    limited: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limited
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:

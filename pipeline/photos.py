@@ -76,7 +76,7 @@ class _PhotoJobs:
             content=content_digest(listing),
             sources={name: self.sources[name] for name in streams},
             streams=streams,
-            short_side_px=settings.photos.short_side_px,
+            short_side_px=settings.short_side_px,
         )
         filled = self.add(features, part, task="", items=len(listing), int8=settings.in_int8)
         self.features[part] = FeaturesInput(run_id=filled.run_id)
@@ -100,7 +100,7 @@ class _PhotoJobs:
                 stream=name,
                 content=content_digest(self.inputs.parts[part]),
                 backbone=settings.backbone_of(stream),
-                short_side_px=settings.photos.short_side_px,
+                short_side_px=settings.short_side_px,
                 views=views,
             )
             self.responses[part][name] = self.add(
@@ -216,7 +216,7 @@ class _PhotoJobs:
             response_views=settings.response_views,
             ridge=settings.fusion.ridge,
             background=settings.background,
-            short_side_px=settings.photos.short_side_px,
+            short_side_px=settings.short_side_px,
         )
         evaluate = Evaluate(
             **trained,

@@ -21,6 +21,7 @@ from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import connect
 
 OS2E = str(Path(sys.executable).with_name("os2e"))
+BOTH_VIEWS = ("streams.objects.ratios=null", "streams.scenes.ratios=null")
 
 
 @dataclass

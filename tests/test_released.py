@@ -21,7 +21,7 @@ from os2e.tracking.store import connect
 from films import rolling, write_film
 from runs import Run, carried_out, command, plan_rerun
 
-RELEASES = {"0.1.0": "acc54c6", "0.2.0": "7d76912"}
+RELEASES = {"0.1.0": "acc54c6", "0.2.0": "7d76912", "0.3.0": "ab3537e"}
 STORE = """
 import json, sys, os2e
 from runs import run_components

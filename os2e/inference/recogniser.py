@@ -20,7 +20,7 @@ from os2e.inference.paths import Cascade, Decisions, InferencePath
 from os2e.inference.photo_batches import CachedPhotoBatch, OutputCache, Photo, PhotoBatch
 from os2e.inference.predictor import Options, Prediction, Predictor
 from os2e.media.decoding import UnreadablePhotoError
-from os2e.parallel import ahead, chunks
+from os2e.parallel import ahead, chunks, one_blas_thread
 
 _REASONS = 3
 
@@ -89,7 +89,8 @@ class Recogniser(Predictor):
         return cascade.full.decisions(usual, fusion.probabilities(crops.scores))
 
     def _fill(self, answers: list[Prediction], batch: PhotoBatch, options: Options) -> None:
-        rows, decisions = np.arange(len(answers)), self.decisions(batch, options)
+        with one_blas_thread():
+            rows, decisions = np.arange(len(answers)), self.decisions(batch, options)
         always = options.get("always_answer", False)
         declined = self.manifest.declines(decisions) & (not always)
         responses = self.ensemble.responses(batch, rows) if options.get("explain") else {}

@@ -10,7 +10,7 @@ from os2e.data.settings import PhotoSettings, SplitSettings
 from os2e.features.settings import BackboneSettings
 from os2e.inference.settings import FusionSettings, InferenceSettings, PackageSettings, StreamName
 from os2e.records import Record
-from os2e.transfer.settings import REGIME_NAMES, Regime, TrainingSettings
+from os2e.transfer.settings import RANDOM_CROP_SQUARE, REGIME_NAMES, Regime, TrainingSettings
 
 
 class StreamSettings(Record):
@@ -69,6 +69,13 @@ class Settings(Record):
         """Whether the backbones' frozen parts are to run in 8 bits, where the CPU is good at it."""
         return "int8" in self.package.shortcuts and not self.inference.exact
 
+    @property
+    def short_side_px(self) -> int:
+        """What photos are decoded to: `photos.short_side_px`, or more if a view needs it."""
+        cropped = RANDOM_CROP_SQUARE if self.training.crops == "random" else 0
+        views = self.response_views.sizes_px + self.inference.views.sizes_px
+        return max(self.photos.short_side_px, cropped, *views)
+
     def regimes_of(self, stream: StreamSettings, *, has_concepts: bool = True) -> list[Regime]:
         """The regimes that a stream is trained under. Only the first does without concepts."""
         if self.regimes == ():
@@ -98,9 +105,6 @@ class Settings(Record):
         unable = len(lacking) == len(self.streams) or not all(map(self.regimes_of, self.streams))
         if "data" in (self.regimes or ()) and unable:
             raise ValueError(f"the data regime needs photos: set streams.{lacking[0]}.auxiliary")
-        largest = max(*self.response_views.sizes_px, *self.inference.views.sizes_px)
-        if largest > self.photos.short_side_px:
-            raise ValueError(f"a view of {largest} pixels needs photos.short_side_px={largest}")
         if self.training.crops == "cached" and self.response_views.grid > 1:
             raise ValueError("cached crops need a response grid of 1; set training.crops=random")
         return self

@@ -24,7 +24,7 @@ _PACKAGE = Path(__file__).parents[1]
 _REQUIREMENTS = (
     "huggingface-hub", "imagecodecs", "mlflow", "numpy", "openvino", "pandas", "pillow",
     "pillow-heif", "pyarrow", "pydantic", "pyvips", "pyvips-binary", "rawpy", "safetensors",
-    "scipy", "tifffile", "timm", "torch", "torchvision",
+    "scipy", "threadpoolctl", "tifffile", "timm", "torch", "torchvision",
 )  # fmt: skip
 _FOR_DETECTORS = ("av", "numba", "opencv-python-headless")
 _SIGNATURE = ModelSignature(

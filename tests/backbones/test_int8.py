@@ -10,34 +10,51 @@ import torch
 from os2e.backbones import int8
 from os2e.backbones.sources import build_source
 from os2e.backbones.trunk import cut
+from os2e.environment import runs_int8
 
 from samples import picture, write_classifier
 
-PIXELS = torch.from_numpy(np.stack([picture(seed, (224, 224)) for seed in range(8)]))
-needs_kernels = pytest.mark.skipif(not int8.is_available(), reason="needs a CPU with VNNI")
+PIXELS = torch.from_numpy(np.stack([picture(seed, (224, 224)) for seed in range(7)]))
+needs_x86 = pytest.mark.skipif(not runs_int8(), reason="needs an x86-64 CPU")
+VITS = {
+    "class token": {},
+    "attention pool": {"global_pool": "map", "class_token": False, "act_layer": "gelu_tanh"},
+    "registers": {"global_pool": "avg", "reg_tokens": 2, "no_embed_class": True},
+}
 
 
-@pytest.fixture(scope="module", params=["clip", "test_vit", "resnet18", "resnet26"])
+@pytest.fixture(scope="module", params=["clip", *VITS])
 def source(request, clip, tmp_path_factory):
     if request.param == "clip":
         return build_source(clip[0])
-    settings, _ = write_classifier(tmp_path_factory.mktemp("int8") / "network", request.param)
-    return build_source(settings)
+    folder = tmp_path_factory.mktemp("int8") / "network"
+    return build_source(write_classifier(folder, "test_vit", **VITS[request.param])[0])
 
 
-@needs_kernels
+@needs_x86
 @torch.no_grad()
 def test_8_bits_are_close_to_floats_at_every_cut_and_do_not_depend_on_the_batch(source):
     ranges = int8.fixed_ranges(source)
-    for blocks in (6, 7) if "resnet" in source.card.architecture else (0, 1):
+    for blocks in (0, 1, "mlp"):
         frozen = cut(copy.deepcopy(source), blocks).frozen
         assert int8.supports(frozen)
         exact, quantised = frozen(PIXELS), int8.quantised(frozen, ranges)
-        together = quantised(PIXELS)
         between_photos = (exact - exact.roll(1, 0)).norm()
-        assert 0 < (together - exact).norm() < 0.15 * between_photos
-        assert torch.equal(torch.cat([quantised(photo) for photo in PIXELS.split(1)]), together)
+        assert 0 < (quantised(PIXELS) - exact).norm() < 0.15 * between_photos
+        graph = quantised[:2]
+        assert torch.equal(torch.cat([graph(photo) for photo in PIXELS.split(1)]), graph(PIXELS))
         assert torch.equal(frozen(PIXELS), exact)
+
+
+@torch.no_grad()
+def test_a_cut_before_the_last_mlp_leaves_the_features_as_they_are(source):
+    whole, trunk = (cut(copy.deepcopy(source), blocks) for blocks in ("all", "mlp"))
+    activations = trunk.frozen(PIXELS)
+    torch.testing.assert_close(
+        trunk.top(activations), whole.top(whole.frozen(PIXELS)), atol=1e-4, rtol=1e-4
+    )
+    assert (activations.shape[1] == 1) == (source.network.global_pool != "avg")
+    assert all(weight.requires_grad for weight in trunk.top.parameters())
 
 
 def test_the_ranges_repeat_and_leave_the_source_as_it_was(clip):
@@ -48,23 +65,26 @@ def test_the_ranges_repeat_and_leave_the_source_as_it_was(clip):
     assert all(weight.requires_grad for weight in source.network.parameters())
 
 
-@needs_kernels
+@needs_x86
 @torch.no_grad()
 def test_a_network_that_8_bits_distort_gets_no_ranges(tmp_path):
-    source = build_source(write_classifier(tmp_path / "network", "resnet18", size=64)[0])
-    block = source.network.layer1[0]  # one huge channel, which no later layer reads
-    block.bn1.bias[0], block.conv2.weight[:, 0] = 1e4, 0
+    source = build_source(write_classifier(tmp_path / "network", "test_vit")[0])
+    for block in source.network.blocks:  # one huge hidden channel, which no later layer reads
+        block.mlp.fc2.weight *= 30
+        block.mlp.fc1.bias[0], block.mlp.fc2.weight[:, 0] = 1e4, 0
     assert int8.fixed_ranges(source) == {}
 
 
 def test_other_networks_stay_in_floats(classifier, clip):
-    assert not int8.supports(cut(build_source(classifier[0]), 1).frozen)  # it pools its shortcuts
+    assert not int8.supports(cut(build_source(classifier[0]), 1).frozen)
     assert int8.fixed_ranges(build_source(classifier[0])) == {}
     assert not int8.supports(cut(build_source(clip[0]), "all").frozen)
 
 
-@needs_kernels
-def test_a_cpu_without_vnni_is_noticed():
-    script = "from os2e.backbones import int8; print(int8.is_available())"
-    older = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    assert subprocess.check_output([sys.executable, "-c", script], env=older) == b"False\n"
+def test_openvino_is_loaded_without_its_telemetry(tmp_path):
+    """Its sender is replaced by a package that only says that it was imported."""
+    (tmp_path / "openvino_telemetry.py").write_text("import os; os._exit(7)")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    ours = "from os2e.backbones.int8.runtime import openvino; openvino().Core()"
+    for script, status in (("import openvino", 7), (ours, 0)):
+        assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == status

@@ -17,6 +17,7 @@ from os2e.backbones.engine import Engine
 from os2e.backbones.sources import build_source
 from os2e.backbones.views import CENTRE_CROP, View
 from os2e.data.dataset import Dataset, Item
+from os2e.environment import runs_int8
 from os2e.features.filling import StoredFeatures, Writer, fill
 from os2e.features.names import EMBEDDING, feature_name
 from os2e.features.photos import PhotoExtractor
@@ -70,7 +71,7 @@ def nudge(source):
         {"side": 280},
         {"change": nudge},
         pytest.param(
-            {"int8_": True}, marks=pytest.mark.skipif(not int8.is_available(), reason="needs VNNI")
+            {"int8_": True}, marks=pytest.mark.skipif(not runs_int8(), reason="needs x86-64")
         ),
     ],
 )

@@ -5,7 +5,6 @@ from scipy.special import softmax
 
 from os2e.inference.ensemble_weights import guarded_fusion, lean_fusion
 from os2e.inference.fusion import Fusion, equal_fusion
-from os2e.inference.rejection import affinity, event_prototypes, fit_rejection
 from os2e.transfer.calibration import fit_temperature
 
 
@@ -50,26 +49,39 @@ def test_views_that_hurt_or_only_repeat_another_are_not_run():
     assert len(chosen(first, first)) == 1
 
 
-def test_a_stream_that_repeats_another_is_not_run():
-    labels = np.arange(1000) % 5
-    scores = dict.fromkeys(["a/probe", "b/probe"], member(labels, 1.5, 0))
-    assert len(lean_fusion(scores, labels, 10).fusion.streams) == 1
+def test_a_view_that_is_a_streams_only_one_is_kept():
+    labels, unseen = np.arange(1000) % 5, np.full((1000, 1, 5), np.nan)
+    scores = {
+        "a/probe": np.hstack([member(labels, 1.5, 0), unseen]),
+        "b/probe": np.hstack([unseen, member(labels, 1.0, 1)]),
+    }
+    fusion = lean_fusion(scores, labels, 10).fusion
+    assert (fusion.views, fusion.streams) == ([0, 1], ["a", "b"])
+    assert np.isfinite(fusion.logits(scores)).all()
 
 
-def test_a_probe_that_beats_the_fusion_on_held_out_photos_ships_instead():
+def test_a_fine_tuned_member_ships_only_if_it_beats_the_frozen_ones():
+    labels = np.arange(300) % 5
+    frozen = {"a/probe": member(labels, 1.5, 0), "a/zero-shot": member(labels, 1.0, 1)}
+    alike = softmax(np.log(frozen["a/probe"]) + 0.1 * np.log(member(labels, 0.3, 2)), axis=2)
+
+    def shipped(tuned):
+        return set(lean_fusion(frozen | {"a/knowledge": tuned}, labels, 10).fusion.weights)
+
+    assert shipped(alike) == set(frozen)
+    assert shipped(member(labels, 2.0, 3)) == {*frozen, "a/knowledge"}
+
+
+def test_a_probe_that_errs_less_than_the_fusion_by_more_than_chance_ships_instead():
     labels = np.arange(40) % 5
     timid = softmax(1e-3 * np.eye(5)[labels], axis=1)[:, None]
-    scores = {"a/probe": timid, "a/data": member(labels, 1.5, 0)}
-    assert list(lean_fusion(scores, labels, 10).fusion.weights) == ["a/data"]
-    assert list(guarded_fusion(scores, labels, 10).weights) == ["a/probe"]
 
+    def shipped(strength):
+        scores = {"a/probe": timid, "a/zero-shot": member(labels, strength, 0)}
+        return set(guarded_fusion(scores, labels, 10).weights)
 
-def test_when_the_fusion_loses_to_a_probe_a_still_better_member_ships():
-    labels = np.arange(40) % 5
-    timid = softmax(1e-3 * np.eye(5)[labels], axis=1)[:, None]
-    flawed = np.concatenate([timid[1:2], timid[1:]])
-    scores = {"a/probe": flawed, "a/named-probe": timid, "a/data": member(labels, 1.5, 0)}
-    assert list(guarded_fusion(scores, labels, 10).weights) == ["a/named-probe"]
+    assert shipped(1.5) == {"a/probe"}
+    assert "a/zero-shot" in shipped(3)
 
 
 def test_the_temperature_undoes_overconfidence():
@@ -82,23 +94,3 @@ def test_a_few_right_answers_do_not_teach_certainty():
     labels = np.arange(8) % 2
     temperature, _ = fit_temperature(np.eye(2)[labels], labels)
     assert softmax([1 / temperature, 0])[0] == pytest.approx(0.9, abs=0.01)
-
-
-def test_rejection_keeps_the_stated_share_and_turns_strangers_away():
-    rng = np.random.default_rng(0)
-    centres = rng.normal(size=(10, 32))
-
-    def photos(labels):
-        return centres[labels] + 0.8 * rng.normal(size=(len(labels), 32))
-
-    labels = np.arange(1000) % 5
-    prototypes = event_prototypes(photos(labels), labels)
-
-    def read(labels):
-        closeness = affinity(photos(labels), prototypes)
-        return 10 * closeness, [closeness]
-
-    rejection = fit_rejection(*read(labels), labels, keep_known=0.9)
-    assert rejection.rejects(*read(labels)).mean() == pytest.approx(0.1, abs=0.03)
-    assert rejection.rejects(*read(labels + 5)).mean() > 0.95
-    assert fit_rejection(*read(labels[:8]), labels[:8], keep_known=0.9) is None

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
 from os2e.arrays import unit_rows
+from os2e.transfer.discriminant import centred_zero_shot, fit_discriminant
 from os2e.transfer.probe import Tuning, fit_probe, tune_probe
 from os2e.transfer.prompts import event_prompts
 
@@ -44,13 +46,32 @@ def accuracies_without_and_with(names):
         yield ((sample(unseen, 3) @ weight.T + bias).argmax(axis=1) == unseen).mean()
 
 
-def test_a_softened_probe_lies_halfway_between_the_names_and_the_probe():
-    labels, tuning = np.arange(48) % 6, Tuning(C=3, prior_weight=0.5)
-    whole, half = (
-        fit_probe(sample(labels, 1), labels, 6, tuning._replace(learnt_share=share), CENTRES).weight
-        for share in (1, 0.5)
+def test_the_discriminant_is_linear_discriminant_analysis_with_shrinkage():
+    labels, unseen = np.arange(120) % 6, sample(np.arange(600) % 6, 2)
+    features = sample(labels, 1) * np.linspace(0.2, 3, 48)
+    peer = LinearDiscriminantAnalysis("lsqr", shrinkage=2 / 3).fit(features, labels)
+    ours, theirs = (
+        logits - logits.mean(axis=1, keepdims=True)
+        for logits in (
+            fit_discriminant(features, labels).logits(unseen),
+            peer.decision_function(unseen),
+        )
     )
-    assert half == pytest.approx((whole + 0.5 * CENTRES) / 2)
+    assert ours / ours.std() == pytest.approx(theirs / theirs.std(), abs=1e-3)
+
+
+def test_one_photo_an_event_is_enough_for_the_discriminant():
+    labels = np.arange(6)
+    assert (fit_discriminant(CENTRES, labels).logits(CENTRES).argmax(axis=1) == labels).all()
+
+
+def test_centring_stops_a_name_that_suits_every_photo_from_winning():
+    labels = np.arange(600) % 6
+    features, names = CENTRES[labels] + 3 * CENTRES[0], 30 * CENTRES
+    assert ((features @ names.T).argmax(axis=1) == 0).all()
+    assert (
+        centred_zero_shot(features, labels, names).logits(features).argmax(axis=1) == labels
+    ).all()
 
 
 def test_telling_names_help():
@@ -64,6 +85,6 @@ def test_meaningless_names_cost_nothing():
 
 
 def test_names_become_words_and_a_description_replaces_them():
-    assert event_prompts("39--Ice_Skating")[1] == "a photo of ice skating."
-    assert event_prompts("CarRacing")[1] == "a photo of car racing."
+    assert event_prompts("39--Ice_Skating")[1] == "a photo of a ice skating."
+    assert event_prompts("CarRacing")[1] == "a photo of a car racing."
     assert event_prompts("07", "people {on} a march") == ["people {on} a march"]
