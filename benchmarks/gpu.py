@@ -65,7 +65,10 @@ def stored_photos(engine: Engine, files: list[str], blocks: int | str) -> Stored
     cached, store = blocks != "all", FeatureStore()
     backbone = BackboneSettings(trained_blocks=blocks, device="auto", exact=False, int8=False)
     kept = StreamFeatures(
-        backbone=backbone, views=[CENTRE_CROP] * cached, activations=cached, pixels=not cached
+        backbone=backbone,
+        views=[CENTRE_CROP] * cached,
+        activations=cached,
+        pixels_side_px=None if cached else 256,
     )
     extractor = PhotoExtractor({STREAM: engine}, {STREAM: kept}, PhotoSettings().short_side_px)
     dataset = Dataset(items=[Item(file, location=file) for file in files]).digested()

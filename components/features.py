@@ -45,7 +45,7 @@ class PhotoFeatures(Features):
 
     sources: dict[str, Input[SourceFolder]]
     streams: dict[str, StreamFeatures]
-    short_side_px: int
+    least_side_px: int
 
     def extractors(self, job: Workspace) -> Sequence[Extractor]:
         """One, for all the streams."""
@@ -56,4 +56,4 @@ class PhotoFeatures(Features):
             name: open_engine(self.sources[name].read(), **dict(stream.backbone))
             for name, stream in self.streams.items()
         }
-        return [PhotoExtractor(engines, self.streams, self.short_side_px)]
+        return [PhotoExtractor(engines, self.streams, self.least_side_px)]

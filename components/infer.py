@@ -31,6 +31,8 @@ class Infer(Stage[ViewScores]):
     """Here "val" stands for every held-out fold."""
     views: ViewSettings
     ratios: tuple[Ratio, ...] | None
+    pixels_side_px: int | None
+    """Of the stored photos, if it crops those."""
     backbone: BackboneSettings
 
     def run(self, job: Workspace) -> ViewScores:

@@ -23,7 +23,7 @@ class ComputeResponses(Stage[Responses]):
     stream: str
     content: str
     backbone: BackboneSettings
-    short_side_px: int
+    least_side_px: int
     views: ViewSettings
 
     def run(self, job: Workspace) -> Responses:

@@ -76,7 +76,7 @@ class _PhotoJobs:
             content=content_digest(listing),
             sources={name: self.sources[name] for name in streams},
             streams=streams,
-            short_side_px=settings.short_side_px,
+            least_side_px=settings.least_side_px,
         )
         filled = self.add(features, part, task="", items=len(listing), int8=settings.in_int8)
         self.features[part] = FeaturesInput(run_id=filled.run_id)
@@ -100,7 +100,7 @@ class _PhotoJobs:
                 stream=name,
                 content=content_digest(self.inputs.parts[part]),
                 backbone=settings.backbone_of(stream),
-                short_side_px=settings.short_side_px,
+                least_side_px=settings.least_side_px,
                 views=views,
             )
             self.responses[part][name] = self.add(
@@ -170,6 +170,7 @@ class _PhotoJobs:
                     split=split,
                     views=settings.inference.views,
                     ratios=stream.ratios,
+                    pixels_side_px=self._stored(stream, auxiliary=False).pixels_side_px,
                     backbone=settings.backbone_of(stream),
                 )
                 listed = self.inputs.parts[part]
@@ -216,7 +217,9 @@ class _PhotoJobs:
             response_views=settings.response_views,
             ridge=settings.fusion.ridge,
             background=settings.background,
-            short_side_px=settings.short_side_px,
+            short_side_px=settings.photos.short_side_px
+            if settings.inference.views.grid > 1
+            else settings.least_side_px,
         )
         evaluate = Evaluate(
             **trained,
@@ -255,7 +258,7 @@ class _PhotoJobs:
                 backbone=backbone,
                 views=[CENTRE_CROP] * cached,
                 activations=cached,
-                pixels=not cached,
+                pixels_side_px=None if cached else settings.photos.short_side_px,
             )
         trains = settings.regimes != ()
         suffices = (cached or not trains) and inference.views.grid == 1 and not inference.exact
@@ -265,7 +268,10 @@ class _PhotoJobs:
         )
         views = list(dict.fromkeys(responses + inferred * suffices))
         return StreamFeatures(
-            backbone=backbone, views=views, activations=cached and trains, pixels=not suffices
+            backbone=backbone,
+            views=views,
+            activations=cached and trains,
+            pixels_side_px=None if suffices else settings.photos.short_side_px,
         )
 
 

@@ -15,7 +15,7 @@ class PhotoSettings(Record):
     """How photos are decoded, and how many may be unreadable."""
 
     short_side_px: int = Field(256, ge=224, le=2048)
-    """Photos are decoded once, to this size or that of the largest view."""
+    """Photos are kept at this size for random crops and grids. No view may be larger."""
     max_unreadable: float = Field(0.2, ge=0, le=1)
     """The run stops if more than this share of the photos cannot be read."""
 

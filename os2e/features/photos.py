@@ -28,9 +28,15 @@ from os2e.media.decoding import UnreadablePhotoError, decode, open_photo, thumbn
 from os2e.parallel import ahead, chunks
 
 
-def output_key(engine: Engine, view: View, short_side_px: int, output: str) -> str:
+def decoded_side(engine: Engine, view: View, least_side_px: int) -> int:
+    """The short side that a photo is decoded to for a view. Its own size saves a resampling."""
+    return scaled(max(least_side_px, view.size), engine.crop_px)
+
+
+def output_key(engine: Engine, view: View, least_side_px: int, output: str) -> str:
     """The key of the table of one `output`, such as EMBEDDING, of a backbone on a view."""
-    return digest([feature_code_digest(__name__), engine.identity(view), short_side_px, output])
+    side = decoded_side(engine, view, least_side_px)
+    return digest([feature_code_digest(__name__), engine.identity(view), side, output])
 
 
 class PhotoExtractor:
@@ -40,20 +46,23 @@ class PhotoExtractor:
         self,
         engines: Mapping[str, Engine],
         streams: Mapping[str, StreamFeatures],
-        short_side_px: int,
+        least_side_px: int,
     ) -> None:
-        self._engines, self._streams, self._side = engines, streams, short_side_px
-        self._sides = {s: scaled(short_side_px, engine.crop_px) for s, engine in engines.items()}
+        self._engines, self._streams, self._side = engines, streams, least_side_px
+        self._sides: dict[str, int] = {}
+        """The short side of the PIXELS that a stream keeps, and of those behind each view."""
         code = feature_code_digest(__name__)
-        self.keys = {n: digest([code, n, short_side_px]) for n in (THUMBNAIL, FINGERPRINT, SHA256)}
+        self.keys = {n: digest([code, n, least_side_px]) for n in (THUMBNAIL, FINGERPRINT, SHA256)}
         for stream, kept in streams.items():
-            if kept.pixels:
-                self.keys[feature_name(stream, PIXELS)] = digest(
-                    [code, PIXELS, self._sides[stream]]
-                )
+            engine, pixels = engines[stream], feature_name(stream, PIXELS)
+            if kept.pixels_side_px:
+                self._sides[pixels] = scaled(kept.pixels_side_px, engine.crop_px)
+                self.keys[pixels] = digest([code, PIXELS, self._sides[pixels]])
             for view in kept.views:
+                side = decoded_side(engine, view, least_side_px)
+                self._sides[feature_name(stream, PIXELS, view)] = side
                 for output in (EMBEDDING, ACTIVATIONS)[: 1 + kept.activations]:
-                    key = output_key(engines[stream], view, short_side_px, output)
+                    key = output_key(engine, view, least_side_px, output)
                     self.keys[feature_name(stream, output, view)] = key
 
     def extract(self, items: Sequence[Item], names: frozenset[str]) -> Iterator[Features | str]:
@@ -75,13 +84,13 @@ class PhotoExtractor:
             SHA256: np.frombuffer(sha256, np.uint8),
             FINGERPRINT: fingerprint(pixels[self._side]),
             THUMBNAIL: np.frombuffer(thumbnail(pixels[self._side], (240, 180), 80), np.uint8),
-            **{feature_name(stream, PIXELS): pixels[side] for stream, side in self._sides.items()},
+            **{name: pixels[side] for name, side in self._sides.items()},
         }
 
     def _add_outputs(self, photos: list[Features], names: frozenset[str]) -> None:
         for stream, engine in self._engines.items():
-            pixels: list[Pixels] = [photo[feature_name(stream, PIXELS)] for photo in photos]
             for view in self._streams[stream].views:
+                pixels: list[Pixels] = [p[feature_name(stream, PIXELS, view)] for p in photos]
                 readouts = {
                     feature_name(stream, EMBEDDING, view): engine.embedding,
                     feature_name(stream, ACTIVATIONS, view): engine.activations,

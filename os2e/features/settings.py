@@ -30,8 +30,8 @@ class StreamFeatures(Record):
     """Each one's embedding is kept."""
     activations: bool
     """Whether the frozen part's activations of those views are kept too, to fine-tune on."""
-    pixels: bool
-    """Whether the decoded photo is kept, for crops that are too many to store."""
+    pixels_side_px: int | None
+    """The short side at which the decoded photo is kept, if it is: for crops too many to store."""
 
 
 class ClipSettings(Record):

@@ -13,7 +13,7 @@ from os2e.arrays import FloatArray, IntArray, class_means, unit_rows
 
 _TYPICAL = 3.0
 """A word is half the events' own where an event's photos give it this many times an even share."""
-_POOR_NAME_NATS = 2.0
+_POOR_NAME_NATS = 1.0
 """How far below the median a name may suit its own photos. A poorer one is lifted to that."""
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from os2e.arrays import FloatArray, IntArray, Pixels
 from os2e.backbones.engine import Engine, Readout
-from os2e.backbones.views import View, scaled
+from os2e.backbones.views import View
 from os2e.data.dataset import Item
 from os2e.errors import UserError
 from os2e.features.filling import Writer
 from os2e.features.names import EMBEDDING
-from os2e.features.photos import output_key
+from os2e.features.photos import decoded_side, output_key
 from os2e.features.store import Table
 from os2e.media.decoding import UnreadablePhotoError, decode, open_photo
 from os2e.parallel import ahead
@@ -37,7 +37,7 @@ class Photo:
 
 @dataclass(frozen=True)
 class PhotoBatch:
-    """Photos that are known to be readable. `short_side_px` is for a backbone of 224 pixels."""
+    """Photos that are known to be readable. They are decoded to `short_side_px` at least."""
 
     photos: Sequence[Photo]
     short_side_px: int
@@ -46,13 +46,13 @@ class PhotoBatch:
         self, engine: Engine, rows: IntArray, view: View, readouts: Mapping[str, Readout]
     ) -> dict[str, FloatArray]:
         """Each readout's mean over the view's crops: (rows, values)."""
-        found = engine.outputs(self._pixels(engine, rows), view, readouts)
+        found = engine.outputs(self._pixels(engine, rows, view), view, readouts)
         return {name: crops.mean(axis=1) for name, crops in found.items()}
 
-    def _pixels(self, engine: Engine, rows: IntArray) -> list[Pixels]:
+    def _pixels(self, engine: Engine, rows: IntArray, view: View) -> list[Pixels]:
         def pixels(photo: Photo) -> Pixels:
             try:
-                return photo.pixels(scaled(self.short_side_px, engine.crop_px))
+                return photo.pixels(decoded_side(engine, view, self.short_side_px))
             except UnreadablePhotoError as error:
                 raise UserError(f"{photo.item.path}: {error}") from error
 
@@ -102,7 +102,9 @@ class CachedPhotoBatch(PhotoBatch):
         held = np.all([*has.values()], axis=0)
         found = {n: self.cache.table(key).read(digests[held].tolist()) for n, key in keys.items()}
         if not held.all():
-            new = engine.outputs(self._pixels(engine, rows[~held]), view, kept, repeatable=True)
+            new = engine.outputs(
+                self._pixels(engine, rows[~held], view), view, kept, repeatable=True
+            )
             for name, key in keys.items():
                 found[name] += list(new[name])
                 lacking = ~has[name][~held]

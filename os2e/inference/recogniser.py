@@ -9,10 +9,10 @@ import numpy as np
 
 from os2e.arrays import FloatArray
 from os2e.backbones.devices import crops_per_pass, pick_device, within_memory
-from os2e.backbones.views import PAPER_VIEWS, scaled
+from os2e.backbones.views import PAPER_VIEWS
 from os2e.features.filling import Writer
 from os2e.features.names import EMBEDDING
-from os2e.features.photos import output_key
+from os2e.features.photos import decoded_side, output_key
 from os2e.files.digests import path_digests
 from os2e.inference.ensemble import Ensemble, LoadedStream
 from os2e.inference.inputs import Input
@@ -51,7 +51,7 @@ class Recogniser(Predictor):
                 return answer | {"error": "no photos found here"}, None
             try:
                 if not (known and known.has([each.item.digest])[0]):
-                    photo.pixels(scaled(side, engine.crop_px))
+                    photo.pixels(decoded_side(engine, view, side))
             except UnreadablePhotoError as error:
                 return answer | {"error": str(error)}, None
             return answer, photo

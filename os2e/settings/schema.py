@@ -5,12 +5,12 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from os2e.backbones.settings import Device, SourceSettings, TrainedBlocks
-from os2e.backbones.views import Ratio, ViewSettings
+from os2e.backbones.views import CROP, Ratio, ViewSettings
 from os2e.data.settings import PhotoSettings, SplitSettings
 from os2e.features.settings import BackboneSettings
 from os2e.inference.settings import FusionSettings, InferenceSettings, PackageSettings, StreamName
 from os2e.records import Record
-from os2e.transfer.settings import RANDOM_CROP_SQUARE, REGIME_NAMES, Regime, TrainingSettings
+from os2e.transfer.settings import REGIME_NAMES, Regime, TrainingSettings
 
 
 class StreamSettings(Record):
@@ -70,11 +70,10 @@ class Settings(Record):
         return "int8" in self.package.shortcuts and not self.inference.exact
 
     @property
-    def short_side_px(self) -> int:
-        """What photos are decoded to: `photos.short_side_px`, or more if a view needs it."""
-        cropped = RANDOM_CROP_SQUARE if self.training.crops == "random" else 0
-        views = self.response_views.sizes_px + self.inference.views.sizes_px
-        return max(self.photos.short_side_px, cropped, *views)
+    def least_side_px(self) -> int:
+        """A stored view is made from the photo decoded to the view's own size, or to this."""
+        from_pixels = self.inference.exact or self.training.crops == "random"
+        return self.photos.short_side_px if from_pixels else CROP
 
     def regimes_of(self, stream: StreamSettings, *, has_concepts: bool = True) -> list[Regime]:
         """The regimes that a stream is trained under. Only the first does without concepts."""
@@ -105,6 +104,9 @@ class Settings(Record):
         unable = len(lacking) == len(self.streams) or not all(map(self.regimes_of, self.streams))
         if "data" in (self.regimes or ()) and unable:
             raise ValueError(f"the data regime needs photos: set streams.{lacking[0]}.auxiliary")
+        largest = max(*self.response_views.sizes_px, *self.inference.views.sizes_px)
+        if largest > self.photos.short_side_px:
+            raise ValueError(f"a view of {largest} pixels needs photos.short_side_px={largest}")
         if self.training.crops == "cached" and self.response_views.grid > 1:
             raise ValueError("cached crops need a response grid of 1; set training.crops=random")
         return self

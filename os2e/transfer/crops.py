@@ -12,10 +12,10 @@ from os2e.backbones.views import CROP, View
 from os2e.features.names import ACTIVATIONS, PIXELS
 from os2e.features.stored_photos import StoredPhotos
 from os2e.parallel import ahead
-from os2e.transfer.settings import RANDOM_CROP_SQUARE
 
 Crops = Callable[[IntArray, IntArray], Tensor]
 """Called with rows, and a seed for each."""
+_SQUARE = 256
 _SIDES = (256, 224, 192, 160, 128)
 
 
@@ -25,8 +25,8 @@ def random_crop(photo: Pixels, rng: np.random.Generator, size: int = CROP) -> Pi
     The crop is drawn on the photo squeezed to 256×256, and cut from the photo in one resampling.
     """
     sides = rng.choice(_SIDES, size=2)
-    start = rng.integers(0, RANDOM_CROP_SQUARE - sides, endpoint=True)
-    scale = np.array(photo.shape[1::-1]) / RANDOM_CROP_SQUARE
+    start = rng.integers(0, _SQUARE - sides, endpoint=True)
+    scale = np.array(photo.shape[1::-1]) / _SQUARE
     (left, top), (right, bottom) = start * scale, (start + sides) * scale
     box = (left, top, right, bottom)
     crop = np.asarray(Image.fromarray(photo).resize((size, size), Image.Resampling.BICUBIC, box))

@@ -9,8 +9,6 @@ from os2e.records import Record
 
 Regime = Literal["initialization", "knowledge", "data"]
 REGIME_NAMES: tuple[Regime, ...] = get_args(Regime)
-RANDOM_CROP_SQUARE = 256
-"""Random crops are drawn on the photo squeezed to this side."""
 
 
 class TrainingSettings(Record):

@@ -15,6 +15,5 @@ streams:
     ratios: [square]
     trained_blocks: mlp
     learning_rate: 1.0e-4
-photos: {short_side_px: 224}
 training: {head: softened, epochs: 3, folds: 5, trial: true}
 package: {shortcuts: [int8, pooled-crops, early-exit]}

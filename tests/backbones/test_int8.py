@@ -69,6 +69,7 @@ def test_the_ranges_repeat_and_leave_the_source_as_it_was(clip):
 @torch.no_grad()
 def test_a_network_that_8_bits_distort_gets_no_ranges(tmp_path):
     source = build_source(write_classifier(tmp_path / "network", "test_vit")[0])
+    assert int8.fixed_ranges(source)
     for block in source.network.blocks:  # one huge hidden channel, which no later layer reads
         block.mlp.fc2.weight *= 30
         block.mlp.fc1.bias[0], block.mlp.fc2.weight[:, 0] = 1e4, 0

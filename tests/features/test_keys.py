@@ -45,7 +45,9 @@ def extract(clip, tmp_path):
                 change(source)
             ranges = int8.fixed_ranges(source) if int8_ else None
             engines[name] = Engine(source, blocks, torch.device("cpu"), ranges=ranges)
-        kept = StreamFeatures(backbone=BACKBONE, views=[view], activations=True, pixels=False)
+        kept = StreamFeatures(
+            backbone=BACKBONE, views=[view], activations=True, pixels_side_px=None
+        )
         writer = Writer(FeatureStore(tmp_path / "features"))
         found = fill(
             writer, PhotoExtractor(engines, dict.fromkeys(engines, kept), side), dataset.items

@@ -5,7 +5,6 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image
 from scipy.special import log_softmax
 
 import os2e
@@ -14,7 +13,7 @@ from os2e.inference.cues import EventStatistics
 from os2e.inference.paths import Decisions, ExitRule
 from os2e.inference.rejection import CONFIDENCE, Rejection, fit_rejection
 
-from runs import command
+from runs import command, run_components
 
 SUBJECTS = unit_rows(np.random.default_rng(0).normal(size=(60, 64)))
 """The first five are the events. Each has a word, so the others' words are foreign."""
@@ -88,18 +87,21 @@ def test_the_early_exit_settles_only_what_is_clearly_known_or_clearly_not():
     assert rule.settles(Decisions(sure, sure, scores < 5, scores)).tolist() == [1, 0, 0, 1]
 
 
-def test_a_stranger_gets_no_event_and_no_certainty_on_any_path(trained, tmp_path):
-    noise = np.random.default_rng(0).integers(0, 2, (224, 224), dtype=np.uint8) * 255
-    Image.fromarray(noise).save(file := tmp_path / "noise.png")
-    model = os2e.load(trained.bundle)
-    for options in ({}, {"fast": True}, {"exact": True}):
-        (answer,), (forced,) = (
-            model.predict(file, **options, always_answer=a) for a in (False, True)
-        )
-        assert answer["event"] is None and forced["event"] == answer["closest"]
-        assert max(answer["scores"].values()) < min(0.44, max(forced["scores"].values()))
-    (row,) = csv.DictReader(io.StringIO(command("predict", trained.bundle, file, "--csv").stdout))
-    assert row["event"] == "" and float(row["probability"]) < 0.44
+def test_a_declined_photo_shows_no_certainty_on_any_path(photos, config):
+    run = run_components(photos, config, "package.keep_known=0.5")
+    model, files = os2e.load(run.bundle), sorted((photos / "test").glob("*/*"))[::2]
+    declined = {}
+    for path, options in {"default": {}, "fast": {"fast": True}, "exact": {"exact": True}}.items():
+        usual, forced = (model.predict(files, **options, always_answer=a) for a in (False, True))
+        declined[path] = [answer["event"] is None for answer in usual]
+        assert 0 < sum(declined[path]) < len(files)
+        for answer, other in zip(usual, forced, strict=True):
+            assert answer["closest"] == other["event"]
+            assert (answer["scores"] == other["scores"]) == bool(answer["event"])
+            assert answer["event"] or max(answer["scores"].values()) < 0.44
+    assert declined["exact"] == declined["default"]
+    rows = csv.DictReader(io.StringIO(command("predict", run.bundle, *files, "--csv").stdout))
+    assert max(float(row["probability"]) for row in rows if not row["event"]) < 0.44
 
 
 def test_the_run_reports_what_predict_answers(trained, photos):

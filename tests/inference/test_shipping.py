@@ -49,7 +49,7 @@ def assert_same(answers, expected):
 def test_the_bundle_is_json_and_safetensors_and_names_its_licences(trained):
     assert {file.suffix for file in trained.bundle.rglob("*.*")} == {".json", ".safetensors"}
     manifest = json.loads((trained.bundle / "bundle.json").read_bytes())
-    assert manifest["format_version"] == 3
+    assert manifest["format_version"] == 4
     assert [stream["licence"] for stream in manifest["streams"]] == ["mit", "not stated"]
 
 
@@ -107,9 +107,10 @@ def test_predict_exact_equals_a_plain_loop_over_the_54_crops(photos, config, tmp
     for crop in plain_crops(np.asarray(photo)):
         for stream in map(recogniser.ensemble.stream, ["objects", "scenes"]):
             activations = stream.engine.frozen[1:](as_input(crop[None]))
-            each += [head(top(activations))[0] for top, head in stream.members.values()]
+            fused = (stream.members.get(member) for member in recogniser.manifest.fusion.weights)
+            each += [head(top(activations))[0] for top, head in filter(None, fused)]
     assert len(each) == 54 * 6
-    scores = recogniser.predict(tmp_path / "photo.png", exact=True)[0]["scores"]
+    scores = recogniser.predict(tmp_path / "photo.png", exact=True, always_answer=True)[0]["scores"]
     assert list(scores.values()) == pytest.approx(torch.stack(each).mean(0).tolist(), abs=1e-4)
 
 
@@ -126,10 +127,14 @@ def test_an_export_predicts_alone_and_its_onnx_graph_agrees(trained, files, expe
 
     manifest = os2e.load(tmp_path / "out").manifest
     views = [manifest.inference.views.all[place] for place in manifest.fusion.views]
-    decoded = [decode(file.read_bytes(), 256) for file in files]
+    decoded = [decode(file.read_bytes(), 224) for file in files]
     batch = np.stack([np.concatenate([crops(photo, view) for view in views]) for photo in decoded])
     graph = onnxruntime.InferenceSession(tmp_path / "out" / "model.onnx")
-    wanted = np.array([list(answer["scores"].values()) for answer in expected])
+    in_floats = os2e.load(tmp_path / "out")
+    for name, stream in in_floats.ensemble._streams.items():
+        in_floats.ensemble._streams[name] = stream._replace(engine=stream.engine.exactly())
+    answers = in_floats.predict(files, always_answer=True)
+    wanted = np.array([list(answer["scores"].values()) for answer in answers])
     assert graph.run(None, {"crops": batch})[0] == pytest.approx(wanted, abs=1e-4)
     assert graph.run(None, {"crops": batch[:1]})[0] == pytest.approx(wanted[:1], abs=1e-4)
 
@@ -155,7 +160,7 @@ def test_a_damaged_or_newer_bundle_is_refused_with_its_cause(trained, tmp_path):
         weights.write_bytes(weights.read_bytes()[:100])
     with pytest.raises(UserError, match="damaged"):
         os2e.load(bundle)
-    (bundle / "bundle.json").write_text('{"format_version": 4}')
+    (bundle / "bundle.json").write_text('{"format_version": 5}')
     with pytest.raises(UserError, match="upgrade os2e"):
         os2e.load(bundle)
 

@@ -9,6 +9,7 @@ import pytest
 
 import os2e
 from os2e.concepts.study import Study
+from os2e.environment import runs_int8
 from os2e.errors import UserError
 from os2e.pipeline.photos import PHOTOS
 from os2e.tracking.models import find_bundle
@@ -78,6 +79,7 @@ def test_a_photo_replaced_behind_the_same_path_size_and_date_is_noticed(
         "ingest/auxiliary/scenes",
         "source/objects",
         "source/scenes",
+        "names/scenes",
         "responses/objects/test",
         "responses/scenes/test",
     }
@@ -104,6 +106,7 @@ def test_weights_replaced_behind_the_same_path_are_noticed(photos, config, class
     shutil.rmtree(folder)
     write_classifier(folder, "test_vit")
     assert only_plan(photos, config, *assignments).redone_stages == set(PHOTOS.stage_names) - {
+        "names",
         "ingest",
         "soft-codes",
     }
@@ -163,5 +166,5 @@ def test_what_8_bits_decide_is_not_reused_on_a_cpu_that_may_differ_in_them(
     trained, photos, config, monkeypatch
 ):
     assert only_plan(photos, config).redone == set()
-    monkeypatch.setenv("DNNL_MAX_CPU_ISA", "SSE41")  # as on a CPU without VNNI
+    monkeypatch.setattr("os2e.planning.planner.runs_int8", lambda: not runs_int8())
     assert only_plan(photos, config).redone_stages >= {"source", "features", "responses", "infer"}

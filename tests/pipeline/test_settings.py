@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -28,11 +29,19 @@ def test_the_paper_preset_is_the_papers():
     assert paper.inference.exact
 
 
-def test_best_adds_a_stream_to_quick_so_that_it_reuses_quicks_stages():
+def test_best_needs_no_other_network_than_quick():
     quick, best = load_settings("quick"), load_settings("best")
-    assert best.streams[:-1] == quick.streams
-    assert [best.training_of(stream).epochs for stream in best.streams] == [0.99, 3, 3]
-    assert best.training == quick.training
+    assert {s.source.model for s in best.streams} == {s.source.model for s in quick.streams}
+
+
+def test_settings_that_an_earlier_run_stored_take_no_new_key_from_the_preset(tmp_path):
+    stored = load_settings("quick").model_dump(mode="json")
+    del stored["training"]["trial"]
+    for stream in stored["streams"]:
+        del stream["ratios"]
+    (tmp_path / "settings.yaml").write_text(json.dumps(stored))
+    settings = load_settings("quick", tmp_path / "settings.yaml")
+    assert not settings.training.trial and [s.ratios for s in settings.streams] == [None, None]
 
 
 def test_assignments_win_over_a_file_which_wins_over_the_preset(tmp_path):

@@ -33,7 +33,7 @@ def stored(photos, classifier, tmp_path_factory):
     dataset = read_photos(str(photos), PhotoSettings()).digested()
     engine = Engine(build_source(classifier[0]), "all", torch.device("cpu"))
     backbone = BackboneSettings(trained_blocks="all", device="cpu", exact=False, int8=False)
-    kept = StreamFeatures(backbone=backbone, views=[], activations=False, pixels=True)
+    kept = StreamFeatures(backbone=backbone, views=[], activations=False, pixels_side_px=256)
     store = FeatureStore(tmp_path_factory.mktemp("features"))
     filled = fill(Writer(store), PhotoExtractor({"a": engine}, {"a": kept}, 256), dataset.items)
     return dataset.labels(), StoredPhotos(StoredFeatures(store, filled), "a", dataset.digests())

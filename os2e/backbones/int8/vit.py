@@ -59,7 +59,6 @@ def _embeds_plainly(vit: Any) -> bool:
     return (
         type(vit.patch_embed) is timm.layers.PatchEmbed
         and isinstance(vit.patch_embed.norm, nn.Identity)
-        and not vit.dynamic_img_size
         and not any(map(operator.mod, vit.patch_embed.img_size, vit.patch_embed.patch_size))
     )
 
@@ -111,7 +110,8 @@ class _Graph:
         centred = ops.convert(tiles, "f32") - _array(normalise.mean.repeat(height * width))
         weight = (conv.weight.movedim(1, 3) / normalise.std).flatten(1)
         patches = ops.matmul(centred, _array(weight), False, True)
-        blank = torch.zeros(1, vit.patch_embed.num_patches, vit.embed_dim)
+        grid = (down, across) if vit.dynamic_img_size else (down * across,)
+        blank = torch.zeros(1, *grid, vit.embed_dim)
         # The class token and the positions are what the network makes of blank patches.
         offsets = vit._pos_embed(blank if conv.bias is None else blank + conv.bias)
         tokens = ops.pad(patches, [0, vit.num_prefix_tokens, 0], [0, 0, 0], "constant")
