@@ -23,7 +23,6 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
-from predicting import plain_crops
 
 from os2e.backbones.card import SourceCard
 from os2e.backbones.devices import crops_per_pass
@@ -58,6 +57,21 @@ def engine_of(model: str, blocks: int | str, device: torch.device) -> tuple[Engi
     )  # fmt: skip
     head = Head(0.01 * torch.randn(EVENTS, network.num_features), torch.zeros(EVENTS), unit=True)
     return Engine(Source(card, network, head), blocks, device), head.to(device)
+
+
+def plain_crops(file: str, ratios: tuple[str, ...]) -> np.ndarray:
+    """The paper's nine crops at each of three sizes: uint8 (crops, 224, 224, 3)."""
+    image, crops = Image.open(file).convert("RGB"), []
+    for ratio in ratios:
+        for size in (256, 384, 512):
+            scaled = [round(side * size / min(image.size)) for side in image.size]
+            width, height = scaled if ratio == "keep" else (size, size)
+            resized = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+            for y in (0, (height - 224) // 2, height - 224):
+                crops += [
+                    resized[y : y + 224, x : x + 224] for x in (0, (width - 224) // 2, width - 224)
+                ]
+    return np.stack(crops)
 
 
 def stored_photos(engine: Engine, files: list[str], blocks: int | str) -> StoredPhotos:

@@ -103,12 +103,12 @@ def test_a_large_backbone_and_one_with_no_classifier_go_through_a_whole_run(phot
     ]
     model = os2e.load(run.bundle)
     picture(0, (900, 600)).save(photo := tmp_path / "photo.png")
-    (answer,) = model.predict(photo, explain=True)
+    (answer,) = model.predict(photo, explain=True, always_answer=True)
     assert answer["because"]["objects"] == []
 
     export_onnx(run.bundle, tmp_path / "model.onnx")
     views, inputs = model.manifest.inference.views.all, {}
-    for name, crop, side in (("crops", 224, 256), ("crops_384", 384, 439)):
+    for name, crop, side in (("crops", 224, 224), ("crops_384", 384, 384)):
         inputs[name] = np.concatenate([crops(decode(str(photo), side), v, crop) for v in views])[
             None
         ]

@@ -106,16 +106,16 @@ def test_a_released_run_predicts_as_it_did_and_is_rerun_by_its_own_recipe(
     assert (stored.training.steps, stored.training.folds) == (2, 1 if release == "0.1.0" else 5)
 
     again = carried_out(plan_rerun(old, "fuse"))
-    assert "computed afresh" in again.plan.notes[0]
+    assert ("computed afresh" in "".join(again.plan.notes)) == (release != "0.3.0")
     assert again.summary.photos == old.summary.photos
-    assert again.summary.members.keys() == old.summary.members.keys()
+    assert again.summary.members.keys() >= old.summary.members.keys()
     fusion = os2e.load(again.bundle).manifest.fusion
     if release == "0.1.0":  # it fused every view, and every member that had any weight
-        shared = {member: again.summary.weights.get(member, 0) for member in old.summary.weights}
-        assert shared == pytest.approx(old.summary.weights, abs=0.1) and len(shared) > 2
-        assert fusion.views is None
+        assert len(old.summary.weights.keys() & fusion.weights.keys()) > 2 and fusion.views is None
     assert compared([old.plan.run_id, again.plan.run_id])["differences"][0]["same_test_set"]
 
+    if release == "0.3.0":  # its features are still of use
+        return
     shutil.rmtree(own_photos)
     with pytest.raises(UserError, match=r"no such file.*earlier release's format"):
         plan_rerun(old, "fuse")

@@ -22,6 +22,7 @@ from os2e.backbones.sources import Source
 from os2e.backbones.tensors import load_modules
 from os2e.backbones.trunk import Top, cut
 from os2e.backbones.views import View
+from os2e.backbones.vit_tops import ResidualMlp
 from os2e.keys import array_digest, digest
 from os2e.parallel import ahead
 
@@ -83,6 +84,11 @@ class Engine:
     def in_int8(self) -> bool:
         """Whether its frozen part runs in 8 bits."""
         return bool(self._ranges) and not self.exact
+
+    @property
+    def has_small_activations(self) -> bool:
+        """Whether the frozen part gives one token a crop, which is as cheap to keep as features."""
+        return any(isinstance(layer, ResidualMlp) for layer in self.top.body.children())
 
     def exactly(self) -> "Engine":
         """The same networks, in float32 and on separate crops."""
@@ -213,9 +219,11 @@ class Engine:
     ) -> dict[str, FloatArray]:
         """`pooled_from` is the view's (height, width), if its crops are windows of the map."""
         features: dict[Top | None, Tensor] = {None: activations}
+        rounds = self.has_small_activations and not self.exact  # so the store changes no answer
+        as_stored = _in_half_precision(activations).float() if rounds else activations
         for top in {readout.top for readout in readouts.values() if readout.top}:
             with mixed_precision(self.device, enabled=not self.exact):
-                maps = top.body(activations)
+                maps = top.body(activations if top is self.top else as_stored)
                 if pooled_from:
                     down, across = (
                         torch.from_numpy(views.crop_windows(side, cells, grid, self.crop_px)).to(

@@ -171,9 +171,9 @@ def _notes(evidence: Evidence) -> Iterator[str]:
             )
     if stopped := evidence.stopped:
         which = "Fine-tuning" if len(stopped) == len(evidence.histories) else ", ".join(stopped)
-        yield f"{which} stopped after one fit, as that did not beat the frozen probe."
+        yield f"{which} stopped after one fit, as that added nothing to the frozen probe."
     if all(kind_of(member) in FROZEN_KINDS for member in evidence.manifest.members):
-        yield "The model is frozen, so it can relabel an archive from stored features alone."
+        yield "The model is frozen: it ships no fine-tuned network."
     if trials := evidence.manifest.shortcuts.trials:
         kept, refused = (
             ", ".join(t.shortcut for t in trials if t.kept == k) for k in (True, False)

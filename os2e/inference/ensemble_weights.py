@@ -11,11 +11,12 @@ from os2e.arrays import FloatArray, IntArray
 from os2e.inference.fusion import Fusion, equal_fusion
 from os2e.transfer.calibration import (
     CHANCE,
+    balanced_accuracy,
     balanced_weights,
-    beats,
     cautious_targets,
     errs_less,
     log_of,
+    loses_less,
 )
 from os2e.transfer.members import FROZEN_KINDS, PROBE, Scores, kind_of, stream_of, views_run
 
@@ -77,7 +78,7 @@ def lean_fusion(
     members = [member for member in held_out if kind_of(member) in FROZEN_KINDS]
     if tuned := [member for member in held_out if member not in members]:
         tuned = _pruned(tuned, lambda some: of(members + some, kept).loss, _WORTH_A_TOP)
-        if not members or beats(logits(members + tuned), logits(members), labels, CHANCE):
+        if not members or _beats(logits(members + tuned), logits(members), labels):
             members += tuned
     weights = of(members, kept).fusion.weights
     least = _LEAST_SAY * sum(weights.values()) / len({*map(stream_of, weights)})
@@ -103,6 +104,11 @@ def guarded_fusion(
 def probes_of(scores: Scores) -> list[Fusion]:
     """Each stream's frozen probe by itself."""
     return [equal_fusion([member]) for member in scores if kind_of(member) == PROBE]
+
+
+def _beats(logits: FloatArray, rival: FloatArray, labels: IntArray) -> bool:
+    errs_more = balanced_accuracy(logits, labels) < balanced_accuracy(rival, labels)
+    return not errs_more and loses_less(logits, rival, labels, CHANCE)
 
 
 def _weight_of(stream: str, weights: dict[str, float]) -> float:

@@ -11,7 +11,7 @@ from os2e.backbones.views import View
 from os2e.data.dataset import Item
 from os2e.errors import UserError
 from os2e.features.filling import Writer
-from os2e.features.names import EMBEDDING
+from os2e.features.names import ACTIVATIONS, EMBEDDING
 from os2e.features.photos import decoded_side, output_key
 from os2e.features.store import Table
 from os2e.media.decoding import UnreadablePhotoError, decode, open_photo
@@ -64,7 +64,7 @@ class OutputCache:
     """The feature store's tables as a recogniser uses them on an archive.
 
     A photo's embedding serves every frozen member of every model on that backbone. A fine-tuned
-    member would need the far larger activations, so its own probabilities are kept instead.
+    member needs the activations, and where those are large its own probabilities are kept instead.
     """
 
     writer: Writer
@@ -92,8 +92,10 @@ class CachedPhotoBatch(PhotoBatch):
         if view.grid > 1:  # so many crops' embeddings would outweigh the photo
             return super().read(engine, rows, view, readouts)
         tuned = {name: each for name, each in readouts.items() if each.top is not engine.top}
-        kept = {EMBEDDING: engine.embedding} | tuned
-        outputs = {name: self.cache.members.get(name, EMBEDDING) for name in kept}
+        kept = {EMBEDDING: engine.embedding} | (
+            {ACTIVATIONS: engine.activations} if engine.has_small_activations else tuned
+        )
+        outputs = {name: self.cache.members.get(name, name) for name in kept}
         keys = {
             n: output_key(engine, view, self.short_side_px, each) for n, each in outputs.items()
         }
@@ -111,8 +113,10 @@ class CachedPhotoBatch(PhotoBatch):
                 for row, array in zip(rows[~held][lacking], new[name][lacking], strict=True):
                     self.cache.writer.add(self.photos[row].item, {key: array})
         frozen = {name: each for name, each in readouts.items() if name not in tuned}
-        crops = engine.from_embeddings(found[EMBEDDING], frozen) | {
-            n: np.stack(found[n]) for n in tuned
-        }
+        crops = engine.from_embeddings(found[EMBEDDING], frozen)
+        if ACTIVATIONS in kept:
+            crops |= engine.from_activations(found[ACTIVATIONS], tuned)
+        else:
+            crops |= {name: np.stack(found[name]) for name in tuned}
         order = np.argsort(np.argsort(~held, kind="stable"))
         return {name: values.mean(axis=1)[order] for name, values in crops.items()}

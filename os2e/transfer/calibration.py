@@ -58,8 +58,10 @@ def fit_temperature(logits: FloatArray, labels: IntArray) -> tuple[float, float]
     return float(np.exp(best.x)), float(best.fun / len(labels))
 
 
-def beats(logits: FloatArray, rival: FloatArray, labels: IntArray, standard_errors: float) -> bool:
-    """Whether `logits` err no more than the rival's, and their log-loss is lower by that margin.
+def loses_less(
+    logits: FloatArray, rival: FloatArray, labels: IntArray, standard_errors: float = 0.0
+) -> bool:
+    """Whether `logits` have the lower log-loss, by a nat in all and by so many standard errors.
 
     Each side gets its best temperature, so that mere confidence earns nothing.
     """
@@ -68,8 +70,7 @@ def beats(logits: FloatArray, rival: FloatArray, labels: IntArray, standard_erro
         for each in (logits, rival)
     )
     gains = balanced_weights(labels) * (ours - theirs)
-    is_clear = gains.sum() > max(standard_errors * gains.std() * np.sqrt(len(gains)), 1)
-    return bool(is_clear) and balanced_accuracy(logits, labels) >= balanced_accuracy(rival, labels)
+    return bool(gains.sum() > max(standard_errors * gains.std() * np.sqrt(len(gains)), 1))
 
 
 def errs_less(scores: FloatArray, rival: FloatArray, labels: IntArray) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from os2e.arrays import IntArray, Pixels
+from os2e.arrays import FloatArray, IntArray, Pixels
 from os2e.backbones.engine import Engine
 from os2e.backbones.views import CROP, View
 from os2e.features.names import ACTIVATIONS, PIXELS
@@ -47,13 +47,20 @@ def random_crops(engine: Engine, photos: StoredPhotos) -> Crops:
 
 
 def cached_crops(engine: Engine, photos: StoredPhotos, views: Sequence[View]) -> Crops:
-    """The stored activations of one of each photo's views."""
+    """The stored activations of one of each photo's views. Small ones are read only once."""
+    kept: dict[tuple[int, int], FloatArray] = {}
 
     def crops(rows: IntArray, seeds: IntArray) -> Tensor:
-        drawn = seeds % len(views)
-        by_view = [
-            iter(photos.stored(ACTIVATIONS, rows[drawn == k], v)) for k, v in enumerate(views)
-        ]
-        return engine.batched([next(by_view[view]) for view in drawn])
+        drawn = list(zip(rows.tolist(), (seeds % len(views)).tolist(), strict=True))
+        for place, view in enumerate(views):
+            new = [pair for pair in drawn if pair[1] == place and pair not in kept]
+            found = (
+                photos.stored(ACTIVATIONS, np.array([row for row, _ in new]), view) if new else []
+            )
+            kept.update(zip(new, found, strict=True))
+        batch = engine.batched([kept[pair] for pair in drawn])
+        if not engine.has_small_activations:
+            kept.clear()
+        return batch
 
     return crops

@@ -12,7 +12,7 @@ from os2e.backbones.engine import Readout
 from os2e.backbones.heads import Head
 from os2e.backbones.tensors import save_modules
 from os2e.data.folds import deal_folds, judging
-from os2e.transfer.calibration import beats, log_of
+from os2e.transfer.calibration import log_of, loses_less
 from os2e.transfer.checkpoints import Checkpoint
 from os2e.transfer.history import HISTORY, History
 from os2e.transfer.members import (
@@ -32,8 +32,6 @@ from os2e.transfer.training import Examples, finetune
 
 _MAX_WATCHED = 256
 """Validation photos behind the loss curve, which is for people: it decides nothing."""
-_TRIAL_STANDARD_ERRORS = 1.0
-"""Less than it takes to ship, which is decided on all the folds."""
 
 
 def write_fits(
@@ -61,11 +59,11 @@ def write_fits(
             return True
         probe = engine.member(_best_probe(context.probe, HELD_OUT))
         with progress.watched_by(None):
-            scores = [
-                photos.read_views(engine, rows, context.views, {"": each})[""].mean(axis=1)
+            tuned, frozen = (
+                log_of(photos.read_views(engine, rows, context.views, {"": each})[""].mean(axis=1))
                 for each in (network, probe)
-            ]
-        return beats(log_of(scores[0]), log_of(scores[1]), labels[rows], _TRIAL_STANDARD_ERRORS)
+            )
+        return loses_less((tuned + frozen) / 2, frozen, labels[rows])
 
     folds = judging(deal_folds(dataset, context.seed), settings.folds)
     fits = plan_fits(dataset, folds, folder, refit=settings.refit)

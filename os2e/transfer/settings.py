@@ -35,6 +35,6 @@ class TrainingSettings(Record):
     folds: int = Field(1, ge=1, le=MAX_FOLDS)
     """Fits that hold photos out: the validation photos, then a quarter of the others each."""
     trial: bool = False
-    """Stop after the first fit unless it beats the frozen probe on the validation photos."""
+    """Stop after the first fit unless it improves on the frozen probe on the validation photos."""
     refit: bool = True
     """Train the shipped network once more, on the validation photos too."""

@@ -44,7 +44,7 @@ def test_a_newcomers_first_run_on_the_smoke_presets_pretrained_network(tmp_path)
     )
     assert [line.split()[0] for line in done.stderr.splitlines() if "done in" in line] == [
         "plan",
-        *PHOTOS.stage_names,
+        *(stage for stage in PHOTOS.stage_names if stage != "names"),  # it has no text tower
     ]
     assert "data regime is left out" in done.stderr
     assert len(done.stderr.splitlines()) < 20

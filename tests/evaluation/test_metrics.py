@@ -9,6 +9,7 @@ from os2e.evaluation.metrics import Truth
 from os2e.evaluation.response_svm import response_baselines
 from os2e.inference.fusion import equal_fusion
 from os2e.inference.settings import FusionSettings
+from os2e.inference.view_scores import ViewScores
 
 SCORES = np.array([[0.9, 0.1, 0], [0.6, 0.3, 0.1], [0.2, 0.7, 0.1], [0.3, 0.5, 0.2]])
 LABELS = np.array([0, 1, 0, 0])
@@ -89,8 +90,17 @@ def test_a_tables_streams_are_those_of_its_members_and_its_photos_are_capped(mon
     monkeypatch.setattr(tables, "_MAX_TEST_SCORES", cap)
     rng, labels = np.random.default_rng(0), np.arange(100) % 4
     scores = {f"{name}/knowledge": rng.dirichlet(np.ones(4), (100, 2)) for name in ("a", "b")}
-    scored = Mock(scores=scores)
-    evidence = Mock(tested=scored, held_out=scored, val_labels=labels, truth=Truth(labels))
+    scored, dataset = (
+        ViewScores(scores, {}, 0 * labels, np.arange(100)),
+        Mock(labels=lambda: labels),
+    )
+    evidence = Mock(
+        tested=scored,
+        held_out=scored,
+        branches=[scored],
+        truth=Truth(labels),
+        parts=[Mock(dataset=dataset)],
+    )
     evidence.manifest.inference.views.all = ["centre", "whole"]
     table = tables.regimes_table(evidence, FusionSettings())
     assert table.columns == ["a", "b", "equal fusion", "fitted fusion"]

@@ -18,9 +18,14 @@ def is_frozen(run):
     return all(kind_of(member) in FROZEN_KINDS for member in run.summary.weights)
 
 
-def test_no_regimes_train_nothing_and_relabel_an_archive_from_the_store(
-    own_photos, config, photos, own_home, tmp_path
+@pytest.mark.parametrize("regimes", ["[]", "[knowledge]"])
+def test_after_a_label_fix_an_archive_is_relabelled_from_the_store(
+    regimes, own_photos, config, photos, own_home, tmp_path
 ):
+    """A frozen model can be, and so can one that fine-tunes only a ViT's last MLP."""
+    settings = [f"regimes={regimes}", "training.folds=5"]
+    settings += ["streams=[{name: scenes}]", "fusion.method=equal"] * (regimes != "[]")
+
     def encoded_by(run, output):
         archive = photos / "test"
         done = command("predict", run.bundle, archive, "--output", tmp_path / output, "--json")
@@ -29,20 +34,22 @@ def test_no_regimes_train_nothing_and_relabel_an_archive_from_the_store(
     for event in (own_photos / "test").iterdir():  # so that the archive's photos are new
         for number, file in enumerate(sorted(event.iterdir())):
             file.write_bytes(encoded(picture(number + len(event.name) * 10)))
-    first = run_components(own_photos, config, "regimes=[]", "training.folds=5")
-    assert not first.redone_stages & {"soft-codes", "finetune"} and is_frozen(first)
-    assert not first.plan.notes
-    assert "Fine-tuning" not in (first.folder / "report.html").read_text("utf-8")
+    first = run_components(own_photos, config, *settings)
+    assert is_frozen(first) == (regimes == "[]")
     assert encoded_by(first, "before") == 16
 
     (own_photos / "train/007/000.jpg").rename(own_photos / "train/regatta/moved.jpg")
-    again = run_components(own_photos, config, "regimes=[]", "training.folds=5")
+    again = run_components(own_photos, config, *settings)
     assert "names" not in again.redone_stages and again.items[0] == 0
     assert encoded_by(again, "after") == 0
 
 
-def test_an_equal_fusion_without_regimes_is_of_the_probes(photos, config):
+def test_without_regimes_nothing_is_fine_tuned_and_an_equal_fusion_is_of_the_probes(photos, config):
     run = run_components(photos, config, "regimes=[]", "fusion.method=equal")
+    assert (
+        not {job.stage for job in run.plan.jobs} & {"soft-codes", "finetune"} and not run.plan.notes
+    )
+    assert "Fine-tuning" not in (run.folder / "report.html").read_text("utf-8")
     assert run.summary.weights == {"objects/probe": 0.5, "scenes/probe": 0.5}
 
 
