@@ -15,7 +15,7 @@ CONFIDENCE = "confidence"
 
 _WITH_NAMES = {"cosine": 10.0, "affinity": 10.0, "words": 1.0, "names": 1.0}
 _WITHOUT_NAMES = {"cosine": 10.0, "affinity": 10.0, "words": 2.0}
-_ASSURANCE = 0.8
+_ASSURANCE = 0.95
 """The chance, over the draw of the held-out photos, that the share asked for is really kept."""
 FAR_OFF = 8.0
 """On the built-in backbones, unrelated pictures seldom score this, so no threshold need pass it."""

@@ -15,9 +15,9 @@ MIN_PHOTOS = 50
 """Fewer could not tell a harmful shortcut from a harmless one."""
 _MORE_ERRORS = 8
 """A loss, as a share of the exact path's errors, may be this many times `max_loss`."""
-_THRESHOLDS = (0.99, 0.98, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.6)
-_FEW_PHOTOS = 0.05
-"""A lower threshold is not worth its risk unless it settles this share of the photos more."""
+_THRESHOLDS = (0.995, 0.99, 0.98, 0.97, 0.96, 0.95, 0.93, 0.9, 0.87, 0.84, 0.8, 0.75, 0.7, 0.6)
+_DOUBTED_PHOTOS, _DOUBTED_SHARE = 80, 0.2
+"""Few photos cannot show a small loss, so this many, or this share, take the full path anyway."""
 _ATYPICAL = 0.1
 """The share of known photos, least typical first, that the early exit may not vouch for."""
 _SCORE_MARGIN = 1.0
@@ -66,17 +66,17 @@ class Validator:
     ) -> tuple[ExitRule | None, Trial]:
         """The rule to stop by, if accuracy holds at any threshold, and its trial."""
         whole, short = full.decisions(scored), early.decisions(scored)
-        bounds, passed = _score_bounds(early, short, whole), []
+        bounds, passed = _score_bounds(early, short, whole), None
+        most = 1 - min(_DOUBTED_PHOTOS / len(scored), _DOUBTED_SHARE)
         for threshold in _THRESHOLDS:
             settled = (rule := ExitRule(threshold=threshold, **bounds)).settles(short)
             mixed = np.where(settled[:, None], short.probabilities, whole.probabilities)
-            trial = self.trial(f"early exit at {threshold:.0%}", mixed)
+            trial = self.trial(f"early exit at {100 * threshold:g}%", mixed)
             trial = trial.model_copy(update={"settled": float(settled.mean())})
-            if not trial.kept:
+            if not trial.kept or (passed and settled.mean() > most):
                 break
-            passed.append((rule, trial, settled.mean()))
-        worthwhile = (each[:2] for each in passed if each[2] >= passed[-1][2] - _FEW_PHOTOS)
-        return next(worthwhile, (None, trial))
+            passed = rule, trial
+        return passed or (None, trial)
 
 
 def _score_bounds(early: InferencePath, short: Decisions, whole: Decisions) -> dict[str, Any]:

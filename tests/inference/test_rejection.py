@@ -63,7 +63,7 @@ def test_few_photos_seldom_set_a_threshold_that_keeps_too_few():
         uniform = {CONFIDENCE: np.random.default_rng(seed).random(count)}
         return (found := fit_rejection(uniform, 0.95)) and found.threshold
 
-    assert np.mean([threshold(seed, 100) <= 0.05 for seed in range(300)]) > 0.8
+    assert np.mean([threshold(seed, 100) <= 0.05 for seed in range(300)]) > 0.93
     assert threshold(0, 19) and threshold(0, 18) is None
 
 

@@ -44,6 +44,17 @@ def test_a_shortcut_may_not_take_the_model_below_its_probe():
     assert not Validator(exact, LABELS, passed.exact_accuracy, LOSS).trial("", shortcut).kept
 
 
+def test_the_fewer_the_held_out_photos_the_more_take_the_full_path_though_none_would_gain():
+    def settled(count):
+        scores = {"a/data": member(LABELS, 3, 0)[:count]}
+        path = InferencePath(fusion=equal_fusion(["a/data"]), rejection=None)
+        scored = ViewScores(scores, {}, 0 * LABELS[:count], np.arange(count))
+        validator = Validator(scores["a/data"][:, 0], LABELS[:count], 0, LOSS)
+        return validator.earliest_exit(path, path, scored)[1].settled
+
+    assert settled(100) <= 0.8 < 0.9 < settled(2000)
+
+
 def test_the_exit_comes_later_for_a_weaker_early_path_and_never_for_a_misleading_one():
     def threshold(early):
         scores = {"a/data": early, "b/data": member(LABELS, 2, 0)}
