@@ -32,6 +32,8 @@ RANGES = "int8.safetensors"
 """Beside a source network that can run in 8 bits: the ranges of its activations."""
 
 _REPEATABLE_CROPS = 8
+_INT8_BATCHES = 4
+"""Batches are this much larger in 8 bits, where cores idle at the end of each."""
 _NOT_IN_FEATURES = {"origin", "licence", "concepts", "concept_ids", "built_in_words", "flops"}
 
 
@@ -84,6 +86,11 @@ class Engine:
     def in_int8(self) -> bool:
         """Whether its frozen part runs in 8 bits."""
         return bool(self._ranges) and not self.exact
+
+    @property
+    def batch_crops(self) -> int:
+        """How many crops to give it at once."""
+        return crops_per_pass(self.device) * (_INT8_BATCHES if self.in_int8 else 1)
 
     @property
     def has_small_activations(self) -> bool:
@@ -158,8 +165,9 @@ class Engine:
         BLAS rounds by the shape of a batch. With `repeatable`, a CPU's batches are padded to one
         shape, so that no bit of a photo's outputs depends on the photos beside it.
         """
-        padded, limit = repeatable and self.device.type == "cpu", crops_per_pass(self.device)
-        limit = min(limit, _REPEATABLE_CROPS) if padded else limit
+        padded, limit = repeatable and self.device.type == "cpu", self.batch_crops
+        if padded:
+            limit = min(limit, _REPEATABLE_CROPS * (_INT8_BATCHES if self.in_int8 else 1))
         resize = partial(
             views.whole if self.pools(view) else views.crops, view=view, crop=self.crop_px
         )

@@ -56,7 +56,7 @@ class TextClassifier:
         """`weights`, with each name put into one sentence."""
         return self.weights([[prompt.replace("{}", name)] for name in names])
 
-    def ship(self, names: Sequence[str]) -> None:
+    def write_table(self, names: Sequence[str]) -> None:
         """Write this model's table of those names into the package."""
         sentences = {_key(text): text for text in (PROMPT.replace("{}", name) for name in names)}
         embeddings = self._tower.embed(list(sentences.values())).half().numpy()
@@ -88,4 +88,6 @@ def _key(sentence: str) -> int:
 if __name__ == "__main__":
     people = [*map(plain_words, listed_names(VOCABULARIES / "people.txt"))]
     for name in sys.argv[1:]:
-        TextClassifier(source_files(SourceSettings(model=name))).ship(everyday_words() + people)
+        TextClassifier(source_files(SourceSettings(model=name))).write_table(
+            everyday_words() + people
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from os2e.arrays import FloatArray
-from os2e.backbones.devices import crops_per_pass, pick_device, within_memory
+from os2e.backbones.devices import pick_device, within_memory
 from os2e.backbones.views import PAPER_VIEWS
 from os2e.features.filling import Writer
 from os2e.features.names import EMBEDDING
@@ -56,7 +56,8 @@ class Recogniser(Predictor):
                 return answer | {"error": str(error)}, None
             return answer, photo
 
-        for chunk in chunks(ahead(opened, inputs), crops_per_pass(engine.device)):
+        size = (engine.exactly() if options.get("exact") else engine).batch_crops
+        for chunk in chunks(ahead(opened, inputs), size):
             if photos := [photo for _, photo in chunk if photo]:
                 batch = CachedPhotoBatch(photos, side, cache) if cache else PhotoBatch(photos, side)
                 answers = [answer for answer, photo in chunk if photo]
