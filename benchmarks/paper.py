@@ -1,4 +1,4 @@
-"""The `paper` preset, cut down to what two CPU cores do in a quarter of an hour: tables 2 and 3.
+"""The `paper` preset, cut down to what two CPU cores do in about ten minutes: tables 2 and 3.
 
     python benchmarks/paper.py DATA AUXILIARY_OBJECTS AUXILIARY_SCENES
 
@@ -37,7 +37,7 @@ def main(data: Path, objects: Path, scenes: Path) -> None:
             },
         },
         "response_views": {"grid": 1},
-        "training": {"steps": 75, "batch_size": 32},
+        "training": {"steps": 50, "batch_size": 32},
         "inference": {"exact": False, "views": {"grid": 2}},
         "package": {"shortcuts": ["int8"]},
     }

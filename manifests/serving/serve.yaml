@@ -46,7 +46,7 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 12
           resources:
-            requests: {cpu: "2", memory: 2Gi}
+            requests: {cpu: "2", memory: 3Gi}
             limits: {memory: 6Gi}
           securityContext:
             allowPrivilegeEscalation: false
