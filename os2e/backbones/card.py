@@ -13,7 +13,7 @@ from os2e.records import Record
 CARD = "source.json"
 WEIGHTS = "source.safetensors"
 WORDS = "words.safetensors"
-"""Beside a source network with a text tower: its classifier of everyday objects and scenes."""
+"""Beside a source network with a text tower: its classifier of the built-in vocabularies."""
 _SMALLEST_CROP_PX = 224
 
 

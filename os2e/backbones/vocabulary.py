@@ -77,8 +77,9 @@ def imagenet_classes(count: int = 1000) -> tuple[list[str], list[str]]:
 
 
 def everyday_words() -> list[str]:
-    """The objects and the scenes: what a photo may show instead of an event."""
-    return [*map(plain_words, imagenet_classes()[1] + listed_names(VOCABULARIES / "scenes.txt"))]
+    """The built-in vocabularies together: what a photo may show instead of an event."""
+    listed = (name for file in sorted(VOCABULARIES.glob("*.txt")) for name in listed_names(file))
+    return [plain_words(name) for name in (*imagenet_classes()[1], *listed)]
 
 
 def _key(sentence: str) -> int:
@@ -86,8 +87,5 @@ def _key(sentence: str) -> int:
 
 
 if __name__ == "__main__":
-    people = [*map(plain_words, listed_names(VOCABULARIES / "people.txt"))]
     for name in sys.argv[1:]:
-        TextClassifier(source_files(SourceSettings(model=name))).write_table(
-            everyday_words() + people
-        )
+        TextClassifier(source_files(SourceSettings(model=name))).write_table(everyday_words())

@@ -24,7 +24,7 @@ class EventStatistics:
     prototypes: FloatArray
     """The mean source features: (events, features)."""
     words: FloatArray | None = None
-    """The classifier of everyday objects and scenes: (words, features)."""
+    """The classifier of everyday objects, scenes and people: (words, features)."""
     word_given_event: FloatArray | None = None
     """p(word | event): (events, words)."""
     names: FloatArray | None = None

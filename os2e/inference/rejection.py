@@ -13,8 +13,10 @@ Cues = Mapping[str, FloatArray]
 CONFIDENCE = "confidence"
 """The log-probability of the closest event."""
 
+_OF_CONFIDENCE = 2.0
 _WITH_NAMES = {"cosine": 10.0, "affinity": 10.0, "words": 1.0, "names": 1.0}
 _WITHOUT_NAMES = {"cosine": 10.0, "affinity": 10.0, "words": 2.0}
+"""The cues' weights, which a run cannot fit: it has no pictures that show no event."""
 _ASSURANCE = 0.95
 """The chance, over the draw of the held-out photos, that the share asked for is really kept."""
 FAR_OFF = 8.0
@@ -53,7 +55,7 @@ def fit_rejection(
         return None
     streams = list(dict.fromkeys(name.partition("/")[0] for name in cues if name != CONFIDENCE))
     streams = [stream for stream in streams if f"{stream}/words" in cues] or streams
-    weights = {CONFIDENCE: 1.0} | {
+    weights = {CONFIDENCE: _OF_CONFIDENCE} | {
         f"{stream}/{cue}": weight / len(streams)
         for stream in streams
         for cue, weight in (_WITH_NAMES if stream in named else _WITHOUT_NAMES).items()

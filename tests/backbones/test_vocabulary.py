@@ -5,8 +5,7 @@ import torch
 from safetensors.numpy import load_file
 
 from os2e.backbones import text, vocabulary
-from os2e.backbones.card import plain_words
-from os2e.backbones.files import VOCABULARIES, listed_names, source_files
+from os2e.backbones.files import VOCABULARIES, source_files
 from os2e.backbones.settings import PROMPT
 from os2e.backbones.sources import build_source
 from os2e.backbones.vocabulary import TextClassifier, everyday_words
@@ -15,7 +14,7 @@ from os2e.pipeline.presets import load_settings
 
 
 def test_each_shipped_table_has_every_built_in_name():
-    names = [*everyday_words(), *map(plain_words, listed_names(VOCABULARIES / "people.txt"))]
+    names = everyday_words()
     tables = list(VOCABULARIES.glob("*.safetensors"))
     assert len(tables) == 2
     for table in tables:
