@@ -110,6 +110,9 @@ class Predictor(ABC):
         each = [photos] if isinstance(photos, Content | str | os.PathLike) else photos
         return Predictions(self._answers(inputs_of(map(_content, each)), options))
 
+    def warm_up(self) -> None:  # noqa: B027 - a detector has nothing to do
+        """Do now what the first prediction would otherwise wait for."""
+
     def cost(self, content: bytes) -> float:
         """From its header, about how long a file takes to read, in megapixels of a plain PNG."""
         return decoding_cost(content, _USUAL_SHORT_SIDE)

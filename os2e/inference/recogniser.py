@@ -21,6 +21,7 @@ from os2e.inference.photo_batches import CachedPhotoBatch, OutputCache, Photo, P
 from os2e.inference.predictor import Options, Prediction, Predictor
 from os2e.media.decoding import UnreadablePhotoError
 from os2e.parallel import ahead, chunks, one_blas_thread
+from os2e.transfer.members import stream_of
 
 _REASONS = 3
 
@@ -33,6 +34,12 @@ class Recogniser(Predictor):
         self.folder, self.manifest = folder, self.ensemble.manifest
         self.events = self.manifest.events
         self._cache: OutputCache | None = None
+
+    def warm_up(self) -> None:
+        """Compile the networks. Their threads get the caller's priority."""
+        for stream in {stream_of(member) for member in self.manifest.members}:
+            engine = self.ensemble.stream(stream).engine
+            engine.encode(np.zeros((1, engine.crop_px, engine.crop_px, 3), dtype=np.uint8))
 
     def _answers(
         self, inputs: Iterable[Input], options: Options, writer: Writer | None = None
@@ -72,7 +79,7 @@ class Recogniser(Predictor):
             self._cache = OutputCache(writer, dict(zip(members, digests, strict=True)))
         return self._cache
 
-    def decisions(self, batch: PhotoBatch, options: Options) -> Decisions:
+    def _decisions(self, batch: PhotoBatch, options: Options) -> Decisions:
         """What is said of these photos. Stored ones get every embedding, for later models' sake."""
         rows = np.arange(len(batch.photos))
         cascade = self.manifest.cascade(fast=options.get("fast", False))
@@ -91,7 +98,7 @@ class Recogniser(Predictor):
 
     def _fill(self, answers: list[Prediction], batch: PhotoBatch, options: Options) -> None:
         with one_blas_thread():
-            rows, decisions = np.arange(len(answers)), self.decisions(batch, options)
+            rows, decisions = np.arange(len(answers)), self._decisions(batch, options)
         always = options.get("always_answer", False)
         declined = self.manifest.declines(decisions) & (not always)
         responses = self.ensemble.responses(batch, rows) if options.get("explain") else {}

@@ -39,6 +39,7 @@ def create_app(recogniser: Predictor, *, max_bytes: int) -> FastAPI:
     """Build the FastAPI app: `GET /health`, and `POST /predict` for photos up to `max_bytes`."""
     # FastAPI's documentation pages would load scripts from other hosts.
     app = FastAPI(title="os2e", docs_url=None, redoc_url=None)
+    recogniser.warm_up()
     lanes = [_batched(recogniser, lane) for lane in _LANES]
 
     @app.get("/health")
