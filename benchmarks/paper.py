@@ -1,4 +1,4 @@
-"""The `paper` preset, cut down to what two CPU cores do in about ten minutes: tables 2 and 3.
+"""The `paper` preset, cut down to what two CPU cores do in a quarter of an hour: tables 2 and 3.
 
     python benchmarks/paper.py DATA AUXILIARY_OBJECTS AUXILIARY_SCENES
 

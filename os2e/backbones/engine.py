@@ -227,11 +227,9 @@ class Engine:
     ) -> dict[str, FloatArray]:
         """`pooled_from` is the view's (height, width), if its crops are windows of the map."""
         features: dict[Top | None, Tensor] = {None: activations}
-        rounds = self.has_small_activations and not self.exact  # so the store changes no answer
-        as_stored = _in_half_precision(activations).float() if rounds else activations
         for top in {readout.top for readout in readouts.values() if readout.top}:
             with mixed_precision(self.device, enabled=not self.exact):
-                maps = top.body(activations if top is self.top else as_stored)
+                maps = top.body(activations)
                 if pooled_from:
                     down, across = (
                         torch.from_numpy(views.crop_windows(side, cells, grid, self.crop_px)).to(

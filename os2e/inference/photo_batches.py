@@ -92,9 +92,8 @@ class CachedPhotoBatch(PhotoBatch):
         if view.grid > 1:  # so many crops' embeddings would outweigh the photo
             return super().read(engine, rows, view, readouts)
         tuned = {name: each for name, each in readouts.items() if each.top is not engine.top}
-        kept = {EMBEDDING: engine.embedding} | (
-            {ACTIVATIONS: engine.activations} if engine.has_small_activations else tuned
-        )
+        kept = {EMBEDDING: engine.embedding}
+        kept |= {ACTIVATIONS: engine.activations} if engine.has_small_activations else tuned
         outputs = {name: self.cache.members.get(name, name) for name in kept}
         keys = {
             n: output_key(engine, view, self.short_side_px, each) for n, each in outputs.items()

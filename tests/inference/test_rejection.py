@@ -61,7 +61,9 @@ def test_an_event_with_a_meaningless_name_does_not_bear_all_the_rejections():
 def test_few_photos_seldom_set_a_threshold_that_keeps_too_few():
     def threshold(seed, count):
         uniform = {CONFIDENCE: np.random.default_rng(seed).random(count)}
-        return (found := fit_rejection(uniform, 0.95)) and found.threshold
+        return (found := fit_rejection(uniform, 0.95)) and found.threshold / found.weights[
+            CONFIDENCE
+        ]
 
     assert np.mean([threshold(seed, 100) <= 0.05 for seed in range(300)]) > 0.93
     assert threshold(0, 19) and threshold(0, 18) is None
