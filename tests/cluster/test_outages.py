@@ -24,7 +24,7 @@ from runs import (
 )
 from servers import free_port
 
-STEPS = "training.steps=600"
+STEPS = "training={steps: 600, trial: false}"
 
 
 @pytest.fixture(autouse=True)
