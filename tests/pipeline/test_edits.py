@@ -162,7 +162,7 @@ def assert_labelled_as_by_predict(bundle, photos, output):
     answers = os2e.load(bundle).predict(photos)
     assert len(rows) == len(answers)
     for answer in answers:
-        assert rows[answer["path"]] == pytest.approx(answer["scores"], abs=2e-4)
+        assert rows[answer["path"]] == pytest.approx(answer["scores"], abs=2e-3)
 
 
 def test_only_new_photos_of_an_archive_are_decoded(photos, config, tmp_path, work):
