@@ -14,7 +14,6 @@ from contextlib import suppress
 import pytest
 import requests
 
-
 _GIVEN_PORTS = set()
 
 
