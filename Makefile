@@ -4,6 +4,7 @@ BIN := .venv/bin
 DRAWN := drawn-photos
 
 SERVERS := .venv/servers
+OLDEST_KFP := 2.15
 
 .PHONY: install run test test-cluster lint bench gpu-kit vocabularies
 
@@ -28,13 +29,19 @@ test: install
 
 # The slow tests: killed processes, and real S3, PostgreSQL, MLflow and Kubernetes API servers on
 # loopback. Needs micromamba.
-test-cluster: $(SERVERS)/installed
+test-cluster: $(SERVERS)/installed .venv/kfp-$(OLDEST_KFP)
 	PATH="$$PATH:$$PWD/$(SERVERS)/bin" $(BIN)/pytest tests/cluster $(ARGS)
 
 $(SERVERS)/installed: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[server]'
 	micromamba create --quiet --yes --prefix "$$PWD/$(SERVERS)" --channel conda-forge \
 		etcd kubernetes-client kubernetes-server kustomize postgresql seaweedfs
+	touch $@
+
+# The protos by which the oldest backend that docs/deploy.md names would read our pipelines.
+.venv/kfp-%: .venv/installed
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $@ \
+		kfp-pipeline-spec==$*.0 kfp-kubernetes==$*.0
 	touch $@
 
 # Speed beside the peers, on the labelled photos in DATA. ARGS may name rows, or a --model.

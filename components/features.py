@@ -39,6 +39,10 @@ class Features(Stage[References]):
         """References to what all the shards stored."""
         return References.joined([load_output(References, part) for part in parts])
 
+    def metrics(self, output: References) -> dict[str, float]:
+        """How many distinct items have features, and how many could not be read."""
+        return {"items": len(output.digests), "items_unreadable": len(output.errors)}
+
 
 class PhotoFeatures(Features):
     """Decode each new photo once, for its thumbnail and for every stream's backbone."""

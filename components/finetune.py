@@ -12,6 +12,7 @@ from os2e.environment import RANKS, positive_number
 from os2e.features.settings import BackboneSettings
 from os2e.outages import patience
 from os2e.planning.stage import FeaturesInput, Input, Stage, Workspace
+from os2e.transfer.history import HISTORY, History
 from os2e.transfer.members import Networks
 from os2e.transfer.settings import Regime, TrainingSettings
 
@@ -55,6 +56,12 @@ class Finetune(Stage[Networks]):
         if self.training.crops == "random":  # what other ranks note is lost with their processes
             job.encoded.update((dataset := self.dataset.read()).digests(dataset.rows("train")))
         return Networks(job.output)
+
+    def metrics(self, output: Networks) -> dict[str, float]:
+        """The first fit's last losses, and whether it failed its trial."""
+        history = History.load(output / HISTORY)
+        losses = {f"{name}_loss": curve[-1][1] for name, curve in history.curves.items()}
+        return {**losses, "stopped": float(history.stopped)}
 
     @patience()  # a rank is a new process, and may read features from S3
     def _train(self, job: Workspace, checkpoints: Path) -> None:

@@ -27,3 +27,7 @@ class Fuse(Stage[Fusion]):
         held_out = ViewScores.merged([branch.read() for branch in self.held_out.values()])
         labels = self.dataset.read().labels()[held_out.rows]
         return guarded_fusion(held_out.scores, labels, self.fusion.ridge, prune=self.fusion.prune)
+
+    def metrics(self, output: Fusion) -> dict[str, float]:
+        """Each member's weight."""
+        return {f"weight/{member}": weight for member, weight in output.weights.items()}

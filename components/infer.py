@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from os2e.backbones.views import Ratio, ViewSettings
 from os2e.components.source import SourceFolder
 from os2e.concepts.responses import Responses
@@ -60,3 +62,14 @@ class Infer(Stage[ViewScores]):
     def joined(self, parts: Sequence[Path]) -> ViewScores:
         """All the shards' photos, in the order of their rows."""
         return ViewScores.concatenated([ViewScores.load(part) for part in parts])
+
+    def metrics(self, output: ViewScores) -> dict[str, float]:
+        """Each member's top-1 accuracy on the held-out photos. Test photos wait for `evaluate`."""
+        if self.split == "test" or not len(output):
+            return {"photos": len(output)}
+        labels = self.dataset.read().labels()[output.rows]
+        closest = {m: np.nansum(s, axis=1).argmax(axis=1) for m, s in output.scores.items()}
+        return {"photos": len(output)} | {
+            f"top1_accuracy/{member.partition('/')[2]}": float(np.mean(found == labels))
+            for member, found in closest.items()
+        }

@@ -1,10 +1,12 @@
 """The stage `ingest`."""
 
+from typing import get_args
+
 import numpy as np
 
 from os2e.data.dataset import Dataset
 from os2e.data.recognition import readable_photos
-from os2e.data.settings import PhotoSettings, SplitSettings
+from os2e.data.settings import PhotoSettings, Split, SplitSettings
 from os2e.data.splits import with_splits
 from os2e.features.names import FINGERPRINT
 from os2e.planning.stage import FeaturesInput, Stage, Workspace
@@ -34,3 +36,7 @@ class Ingest(Stage[Dataset]):
             return dataset
         fingerprints = np.stack(stored.read(FINGERPRINT, dataset.digests()))
         return with_splits(dataset, fingerprints, self.split, make_test=self.make_test)
+
+    def metrics(self, output: Dataset) -> dict[str, float]:
+        """The size of each split that it has."""
+        return {f"{s}_photos": len(rows) for s in get_args(Split) if len(rows := output.rows(s))}

@@ -8,7 +8,7 @@ from os2e.transfer.prompts import EventNames, zero_shot_weights
 class EmbedNames(Stage[EventNames]):
     """Put the events' names through a stream's text tower. No photo or label bears on it."""
 
-    name, component = "names", "source"
+    name, component = "names", "plan"
 
     network: Pretrained
     events: list[str]

@@ -24,3 +24,11 @@ class Select(Stage[Study]):
         responses = self.responses.read().of(dataset.digests(rows))
         study = Study.of(responses, dataset.labels()[rows], self.concepts, self.diversity)
         return study if self.random_seed is None else study.at_random(self.random_seed)
+
+    def metrics(self, output: Study) -> dict[str, float]:
+        """The mean entropy H(E|o) of the selected concepts, and of them all."""
+        return {
+            "concepts": len(output.selected),
+            "selected_entropy_bits": float(output.entropy[output.selected].mean()),
+            "all_entropy_bits": float(output.entropy.mean()),
+        }

@@ -18,3 +18,7 @@ class SoftCodes(Stage[Responses]):
         """The responses to the selected concepts alone, renormalised."""
         digests, values = self.responses.read()
         return Responses(digests, soft_codes(values, self.study.read().selected))
+
+    def metrics(self, output: Responses) -> dict[str, float]:
+        """How soft the codes are: the mean weight of a photo's likeliest concept."""
+        return {"mean_top_weight": float(output.values.max(axis=1).mean())}

@@ -30,7 +30,7 @@ class Pretrained(Record):
 class BuildSource(Stage[SourceFolder]):
     """Load a stream's pretrained network, and give it its concept head and its 8-bit ranges."""
 
-    name = component = "source"
+    name, component = "source", "plan"
 
     network: Pretrained
     more_names: list[str]

@@ -10,8 +10,16 @@ from os2e.errors import UserError
 
 N = TypeVar("N", int, float)
 KFP_RUN_ID = "OS2E_KFP_RUN_ID"
+MLFLOW_UI = "OS2E_MLFLOW_UI"
 RANKS = "OS2E_RANKS"
+RETRIES = "OS2E_RETRIES"
 USER = "OS2E_USER"
+S3_KEYS = (
+    "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL",
+    "AWS_DEFAULT_REGION",
+)  # fmt: skip
+POD_PREFIX = "OS2E_"
+"""Before each of the `S3_KEYS` in a task's pod, where KFP's launcher would else use them."""
 
 
 def in_task_process() -> bool:

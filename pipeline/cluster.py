@@ -1,5 +1,6 @@
 """What each task's pod asks of a cluster."""
 
+import math
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from typing import Annotated, Any, Literal, Self
@@ -8,7 +9,7 @@ from kfp import kubernetes
 from kubernetes.utils import parse_quantity
 from pydantic import Field, model_validator
 
-from os2e.environment import KFP_RUN_ID, RANKS, USER
+from os2e.environment import KFP_RUN_ID, MLFLOW_UI, POD_PREFIX, RANKS, RETRIES, S3_KEYS, USER
 from os2e.errors import UserError
 from os2e.pipeline.requests import RECIPES
 from os2e.records import Record
@@ -18,14 +19,15 @@ IMAGE = f"os2e:{version('os2e')}"
 """An image with os2e installed. Nothing is installed when a task starts."""
 _ON_A_GPU = (stage for recipe in RECIPES for stage in recipe.stages if stage.gpu)
 GPU_STAGES = [*dict.fromkeys(name for s in _ON_A_GPU for name in (s.component, s.name)), "label"]
-_GB_A_STAGE, _GB_A_GPU = 4, 8
+MIN_TASKS = 16
+"""A loop may have so many tasks, however few of them run at once."""
+_GB_A_POD, _GB_A_GPU, _DISK = 4, 8, "50Gi"
+_RETRY_WINDOW = "365d"
+"""Argo counts it from the first attempt's start, and ends a retried pod when it is over."""
 _MLFLOW_SIGN_IN = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
-_S3_KEYS = (
-    "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL",
-    "AWS_DEFAULT_REGION",
-)  # fmt: skip
 
 ObjectName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$")]
+Size = Annotated[str, Field(pattern=r"^\d+[MGT]i?$")]
 Image = Annotated[str, Field(pattern=r"^\w[\w./:@-]*$")]
 
 
@@ -46,7 +48,7 @@ class Nodes(Record):
 
 
 class Cluster(Record):
-    """`gpus`, `cpus` and `memory` are by stage, with "*" for the stages that are not named."""
+    """`gpus`, `cpus`, `memory` and `disk` are by stage, with "*" for those not named."""
 
     image: Image = IMAGE
     gpu_image: Image | None = None
@@ -55,7 +57,10 @@ class Cluster(Record):
     cpus: dict[str, Annotated[str, Field(pattern=r"^(\d+m|\d*\.?\d+)$")]] = Field(
         default_factory=dict
     )
-    memory: dict[str, Annotated[str, Field(pattern=r"^\d+[MGT]i?$")]] = Field(default_factory=dict)
+    memory: dict[str, Size] = Field(default_factory=dict)
+    disk: dict[str, Size] = Field(default_factory=dict)
+    storage_class: ObjectName | None = None
+    """Of a volume to claim for each pod. Without one, a pod uses its node's disk."""
     nodes: Nodes = Nodes()
     gpu_nodes: Nodes = Nodes()
     """On top of `nodes`, for the pods that have a GPU."""
@@ -63,9 +68,13 @@ class Cluster(Record):
     s3_secret: ObjectName = "os2e-s3"
     mlflow_secret: ObjectName = "os2e-mlflow"
     mlflow_experiment: str = "os2e"
+    mlflow_ui: Annotated[str, Field(pattern=r"^https?://[^\s@?#$()<>|]+$")] | None = None
+    """MLflow's address for a browser, if it is not the one that pods use."""
     user: str | None = None
     """Whose runs the tasks make."""
     retries: int = Field(2, ge=0)
+    retry_policy: Literal["Always"] | None = None
+    """Backends before 2.18 refuse any."""
     parallelism: int = Field(4, ge=1)
     shards: int = Field(1, ge=1, le=256)
 
@@ -77,6 +86,16 @@ class Cluster(Record):
             if count > 1 and stage not in ("finetune", ANY_STAGE):
                 raise ValueError(f"{stage} uses one GPU a task; spread it with --shards")
         return self
+
+    @property
+    def max_tasks(self) -> int:
+        """Of a loop. More would only wait their turn, and each takes room in Argo's workflow."""
+        return max(self.parallelism, MIN_TASKS)
+
+    @property
+    def usable_shards(self) -> int:
+        """No more than a loop has tasks."""
+        return min(self.shards, self.max_tasks)
 
     def gpus_for(self, names: Sequence[str]) -> int:
         """The GPUs of the pod that has these names: a component's, then its stages'."""
@@ -94,11 +113,15 @@ class Cluster(Record):
         gpus = self.gpus_for(names)
         task.set_container_image(self.gpu_image if gpus and self.gpu_image else self.image)
         if self.retries:
-            task.set_retry(self.retries, backoff_duration="30s")
-        gigabytes = _GB_A_GPU * max(gpus, 1) if names[0] in GPU_STAGES else _GB_A_STAGE
-        memory = _for(names, self.memory, f"{gigabytes}Gi")
+            task.set_retry(self.retries, "30s", None, _RETRY_WINDOW, self.retry_policy)
+            task.set_env_variable(RETRIES, str(self.retries))
+        memory = _for(names, self.memory, f"{_GB_A_GPU * gpus or _GB_A_POD}Gi")
         task.set_memory_request(memory).set_memory_limit(memory)
-        task.set_cpu_request(_for(names, self.cpus, str(max(2 * gpus, 1))))
+        cpus = _for(names, self.cpus, str(2 * max(gpus, 1) if names[0] in GPU_STAGES else 1))
+        # Libraries would otherwise start a thread for each of the node's cores.
+        threads = max(math.ceil(parse_quantity(cpus)), 1)
+        task.set_cpu_request(cpus).set_env_variable("OMP_NUM_THREADS", str(threads))
+        self._give_disk(task, _for(names, self.disk, _DISK))
         if gpus:
             task.set_accelerator_type(self.gpu_type).set_accelerator_limit(gpus)
         if gpus > 1:
@@ -108,17 +131,28 @@ class Cluster(Record):
             _send_to(nodes, task)
         self._identify(task)
 
+    def _give_disk(self, task: Any, size: str) -> None:
+        """KFP has no field for a request of ephemeral storage, so /tmp is a volume with a size."""
+        if self.storage_class:
+            modes = ["ReadWriteOnce"]
+            kubernetes.add_ephemeral_volume(
+                task, "scratch", "/tmp", modes, size, self.storage_class
+            )
+        else:
+            kubernetes.empty_dir_mount(task, "scratch", "/tmp", size_limit=size)
+
     def _identify(self, task: Any) -> None:
         """Secrets are named here, and their values are only ever in a pod's environment."""
-        for secret, keys, optional in (
-            (self.mlflow_secret, ("MLFLOW_TRACKING_URI",), False),
-            (self.mlflow_secret, _MLFLOW_SIGN_IN, True),
-            (self.s3_secret, _S3_KEYS, True),  # a service account may stand in for keys
+        for secret, keys, prefix, optional in (
+            (self.mlflow_secret, ("MLFLOW_TRACKING_URI",), "", False),
+            (self.mlflow_secret, _MLFLOW_SIGN_IN, "", True),
+            (self.s3_secret, S3_KEYS, POD_PREFIX, True),  # a service account may stand in for keys
         ):
-            kubernetes.use_secret_as_env(task, secret, {key: key for key in keys}, optional)
+            kubernetes.use_secret_as_env(task, secret, {k: prefix + k for k in keys}, optional)
         task.set_env_variable("MLFLOW_EXPERIMENT_NAME", self.mlflow_experiment)
-        if self.user:
-            task.set_env_variable(USER, self.user)
+        for variable, value in ((USER, self.user), (MLFLOW_UI, self.mlflow_ui)):
+            if value:
+                task.set_env_variable(variable, value)
         kubernetes.use_field_path_as_env(task, KFP_RUN_ID, "metadata.labels['pipeline/runid']")
         kubernetes.add_pod_label(task, "app.kubernetes.io/part-of", "os2e")
         kubernetes.add_pod_label(task, "app.kubernetes.io/component", "task")

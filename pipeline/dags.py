@@ -1,48 +1,87 @@
-"""The KFP pipelines. They only wire components together."""
+"""The KFP pipelines. They only wire components together.
+
+A loop's outputs are wired to nothing, as `Collected` fails on a loop that is empty: what follows
+a loop finds its results through the plan. Inside a loop, `kfp.local` silently replaces a parameter
+from an outer task with the item, so only artifacts cross into one.
+"""
 
 import json
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from kfp import dsl
 
 from os2e.pipeline import tasks
-from os2e.pipeline.cluster import IMAGE, Cluster
+from os2e.pipeline.cluster import IMAGE, MIN_TASKS, Cluster
 from os2e.pipeline.presets import DEFAULT, all_presets
 from os2e.pipeline.recipes import Recipe
-from os2e.planning.planner import join_task
+from os2e.pipeline.requests import RunRequest, sweep_parameter
+from os2e.settings.schema import Settings
+
+_NAMES: dict[object, str] = {tasks.evaluate_detectors: "evaluate"}
 
 
-class Step(NamedTuple):
-    """A task that runs once, and perhaps a loop over the items that it returns."""
+class _Tasks:
+    """Adds tasks to the pipeline being defined: for a `cluster`, or to take turns here."""
 
-    component: str
-    tasks: str
-    """The plan's tasks that it does, separated by spaces."""
-    next_loop: str
+    def __init__(self, cluster: Cluster | None, options_of: Callable[[str], list[str]]) -> None:
+        self._cluster, self._options_of = cluster, options_of
+
+    def add(self, function: Callable[..., Any], *upstream: Any, **parameters: Any) -> Any:
+        """A task whose inputs are the like-named outputs of the `upstream` tasks."""
+        component = dsl.component(
+            function, base_image=IMAGE, install_kfp_package=False, artifact_previews=False
+        )
+        name = component.name = component.component_spec.name = _NAMES.get(function, component.name)
+        offered = {key: output for task in upstream for key, output in task.outputs.items()}
+        inputs = {key: offered[key] for key in component.component_spec.inputs if key in offered}
+        task = component(kfp_run_id=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **inputs, **parameters)
+        if self._cluster:
+            self._cluster.place(task, self._options_of(name))
+        return task.set_display_name(name).set_caching_options(False)
+
+    def loop(self, name: str, lister: Any) -> Any:
+        """A loop over what the task `lister` returns. `kfp.local` takes no other output."""
+        at_once = self._cluster.parallelism if self._cluster else 1
+        return dsl.ParallelFor(lister.outputs["Output"], name=name, parallelism=at_once)
 
 
-def steps(recipe: Recipe) -> Iterator[Step]:
-    """A recipe's components in order. A loop's shards are joined by the task that follows it."""
-    step, loop = None, ""
-    for component, (stage, *_) in recipe.components.items():
-        joins = join_task(loop) if loop else ""
-        if stage.fans_out:
-            yield (step or Step(f"list-{component}", joins, ""))._replace(next_loop=component)
-            step, loop = None, component
-        else:
-            yield from [step] if step else []
-            step, loop = Step(component, f"{joins} {component}".strip(), ""), ""
-    yield from [step] if step else []
+def _photos(dag: _Tasks, plan: Any, responses: Any) -> Any:
+    select = dag.add(tasks.select, plan).after(responses)
+    soft_codes = dag.add(tasks.soft_codes, select)
+    with dag.loop("finetune", soft_codes) as item:
+        finetune = dag.add(tasks.finetune, plan, select, soft_codes, item=item)
+    with dag.loop("infer", select) as item:
+        infer = dag.add(tasks.infer, plan, select, item=item).after(finetune)
+    fuse = dag.add(tasks.fuse, plan, select).after(infer)
+    return dag.add(tasks.evaluate, select, fuse)
+
+
+def _detection(dag: _Tasks, plan: Any, responses: Any) -> Any:
+    kernels = dag.add(tasks.kernels, plan).after(responses)
+    with dag.loop("learn", kernels) as item:
+        learn = dag.add(tasks.learn, kernels, item=item)
+    return dag.add(tasks.evaluate_detectors, plan, kernels).after(learn)
+
+
+def _training(recipe: Recipe, cluster: Cluster | None, **request: Any) -> Any:
+    """The DAG of either kind of run. Returns the channel that holds the MLflow run's id."""
+    dag = _Tasks(cluster, recipe.options_of)
+    plan = dag.add(
+        tasks.plan,
+        **request,
+        presets=json.dumps(all_presets(recipe.schema)),
+        shards=cluster.usable_shards if cluster else 1,
+        max_tasks=cluster.max_tasks if cluster else MIN_TASKS,
+    )
+    with dag.loop("responses", plan) as item:
+        responses = dag.add(tasks.responses, plan, item=item)
+    rest = _photos if recipe.schema is Settings else _detection
+    return rest(dag, plan, responses).outputs["Output"]
 
 
 def training_pipeline(recipe: Recipe, cluster: Cluster | None = None) -> Any:
-    """For a `cluster`, or for this machine, where tasks take turns."""
-    parallelism, shards = (cluster.parallelism, cluster.shards) if cluster else (1, 1)
-    presets = json.dumps(all_presets(recipe.schema))
-
-    def task(function: Callable[..., Any], name: str, **inputs: Any) -> Any:
-        return _task(function, name, cluster, recipe.options_of(name), **inputs)
+    """One run, for a `cluster` or for this machine."""
 
     @dsl.pipeline(name=recipe.name)
     def os2e(
@@ -58,61 +97,47 @@ def training_pipeline(recipe: Recipe, cluster: Cluster | None = None) -> Any:
             stage: The stage of that run to do again, such as evaluate.
         """
         asked = {"data": data, "preset": preset, "rerun_of": rerun_of, "stage": stage}
-        last = planned = task(
-            tasks.plan, "plan", **asked, settings=settings, presets=presets, shards=shards
-        )
-        for name, own, loop in steps(recipe):
-            last = task(
-                tasks.run_jobs, name, run_id=planned.output, tasks=own, next_loop=loop
-            ).after(last)
-            # Loops are flat, and a task's only input is its item: inside a loop, `kfp.local`
-            # silently replaces any parameter from outside with the item.
-            if loop:
-                with dsl.ParallelFor(last.output, name=loop, parallelism=parallelism) as item:
-                    last = task(tasks.run_branch, loop, item=item)
-        run_id: str = (
-            task(tasks.finish, "finish", run_id=planned.output).after(last).outputs["Output"]
-        )
+        run_id: str = _training(recipe, cluster, **asked, settings=settings, sweep="[{}]")
         return run_id
 
     return os2e
 
 
+def sweep_pipeline(requests: Sequence[RunRequest], cluster: Cluster) -> Any:
+    """The first request runs alone. The others, which reuse its stages, share a second pass."""
+    first, *others = requests
+    one_run = training_pipeline(first.recipe, cluster)
+
+    @dsl.pipeline(name="other-values")
+    def other_values(first_run: str) -> None:
+        asked = first.after(first_run).parameters()
+        _training(first.recipe, cluster, **asked, sweep=sweep_parameter(first, others))
+
+    @dsl.pipeline(name="os2e-sweep")
+    def sweep() -> None:
+        alone = one_run(**first.parameters())
+        alone.set_display_name("first-value").set_caching_options(False)
+        other_values(first_run=alone.output).set_caching_options(False)
+
+    return sweep
+
+
+def pipeline_for(requests: Sequence[RunRequest], cluster: Cluster) -> tuple[Any, dict[str, str]]:
+    """The pipeline that carries out these requests as one KFP run, and its arguments."""
+    if len(requests) > 1:
+        return sweep_pipeline(requests, cluster), {}
+    return training_pipeline(requests[0].recipe, cluster), requests[0].parameters()
+
+
 def label_pipeline(cluster: Cluster) -> Any:
     """Labels an archive in S3, into Parquet."""
+    dag = _Tasks(cluster, lambda name: [name.removesuffix("-labels")])
 
     @dsl.pipeline(name="os2e-predict", description="Label photos with a trained recogniser.")
     def os2e_predict(request: str) -> None:
-        planned = _task(
-            tasks.plan_labels,
-            "plan-labels",
-            cluster,
-            ["plan"],
-            request=request,
-            shards=cluster.shards,
-        )
-        with dsl.ParallelFor(planned.output, name="label", parallelism=cluster.parallelism) as item:
-            labelled = _task(tasks.label, "label", cluster, ["label"], task=item)
-        _task(tasks.finish_labels, "finish-labels", cluster, ["finish"], request=request).after(
-            labelled
-        )
+        plan = dag.add(tasks.plan_labels, request=request, shards=cluster.usable_shards)
+        with dag.loop("label", plan) as shard:
+            label = dag.add(tasks.label, request=request, shard=shard)
+        dag.add(tasks.finish_labels, request=request).after(label)
 
     return os2e_predict
-
-
-def _task(
-    function: Callable[..., Any],
-    name: str,
-    cluster: Cluster | None,
-    options: list[str],
-    **inputs: Any,
-) -> Any:
-    """KFP's cache is off: it sees neither the photos' content, nor code, nor a lost artifact."""
-    component = dsl.component(
-        function, base_image=IMAGE, install_kfp_package=False, artifact_previews=False
-    )
-    component.name = component.component_spec.name = name
-    task = component(**inputs)
-    if cluster:
-        cluster.place(task, options)
-    return task.set_caching_options(False)

@@ -1,5 +1,6 @@
 """The recipe of `os2e detect`: each job's slice of the settings, and what it reads."""
 
+import math
 from typing import Any
 
 from os2e.components.detection.baselines import Baselines
@@ -89,6 +90,11 @@ def _plan_extractors(
     return {"sources": sources, "codebooks": codebooks, "clips": clips}
 
 
+def loop_tasks(settings: DetectionSettings, shards: int) -> dict[str, float]:
+    """The events are not known before the data is listed."""
+    return {"responses": shards + (shards > 1), "learn": math.inf}
+
+
 DETECTION = Recipe(
     "os2e-detect",
     DetectionSettings,
@@ -106,4 +112,5 @@ DETECTION = Recipe(
     ),
     find_inputs,
     plan_jobs,
+    loop_tasks,
 )

@@ -1,4 +1,4 @@
-"""The last task: give the pipeline run its metrics, curves, report and model, and close it."""
+"""Give a pipeline run its metrics, curves, report and model, and close it."""
 
 import json
 import shutil

@@ -8,16 +8,14 @@ from os2e.tracking.store import connect
 
 
 def plan_shards(text: str, shards: int) -> list[str]:
-    """From a request as JSON, the loop's items: "SHARD REQUEST"."""
+    """From a request as JSON, the loop's items."""
     request = Request.model_validate_json(text)
-    left = Archive(request).plan(find_bundle(request.model), int(shards))
-    return [f"{shard} {text}" for shard in left]
+    return list(map(str, Archive(request).plan(find_bundle(request.model), int(shards))))
 
 
 @patience()
-def label_shard(item: str) -> None:
+def label_shard(text: str, shard: str) -> None:
     """Label one of those items, with the feature store that the cluster's runs use."""
-    shard, _, text = item.partition(" ")
     request = Request.model_validate_json(text)
     Archive(request).label(os2e.load(find_bundle(request.model)), int(shard), connect().features)
 

@@ -22,7 +22,8 @@ from os2e.errors import UserError
 from os2e.files.disk import hold_reserve, is_full, release_reserve
 from os2e.home import home
 from os2e.pipeline.dags import training_pipeline
-from os2e.pipeline.handover import HOST_SOCKET, call
+from os2e.pipeline.handover import HOST_SOCKET
+from os2e.pipeline.pod import call
 from os2e.pipeline.requests import RunRequest
 from os2e.planning.execution import ending
 from os2e.planning.jobs import Plan, load_plan
@@ -40,10 +41,10 @@ def run_locally(
     """Run to the end and return the plan, or raise what the failing task raised."""
     plans: list[Plan] = []
 
-    def perform(function: str, *arguments: str | int) -> Any:
+    def perform(function: str, *arguments: Any) -> Any:
         result = call(function, *arguments)
-        if function == "plan.plan_run":
-            plans.append(load_plan(result))
+        if function == "plan.plan_runs":
+            plans.append(load_plan(*result["run_ids"]))
             hold_reserve(home())
             on_plan(plans[0])
         return result

@@ -292,6 +292,14 @@ def plan_jobs(planner: Planner, settings: Settings, inputs: RunInputs) -> None:
     jobs.model()
 
 
+def loop_tasks(settings: Settings, shards: int) -> dict[str, float]:
+    """With nothing reused."""
+    tuned = sum(len(settings.regimes_of(stream)) for stream in settings.streams)
+    # With shards, a stream's splits that are too small for them have a task of their own.
+    scored = len(settings.streams) * (shards + (shards > 1))
+    return {"responses": shards + (shards > 1), "finetune": tuned, "infer": scored}
+
+
 PHOTOS = Recipe(
     "os2e",
     Settings,
@@ -301,6 +309,7 @@ PHOTOS = Recipe(
     ),
     find_inputs,
     plan_jobs,
+    loop_tasks,
 )  # fmt: skip
 
 

@@ -1,9 +1,11 @@
-"""The first task: check the request, open the pipeline run, and list the work that is left."""
+"""Check a request, open its pipeline run, and list the work that is left."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -13,7 +15,8 @@ from os2e.files import storage
 from os2e.home import check_home_outside
 from os2e.pipeline.recipes import Recipe, RunInputs
 from os2e.pipeline.requests import recipe_of
-from os2e.planning.execution import ending, run_tasks
+from os2e.planning.batches import Batch
+from os2e.planning.execution import ending
 from os2e.planning.jobs import Plan
 from os2e.planning.listings import save_listing
 from os2e.planning.parent import ParentRun
@@ -21,9 +24,7 @@ from os2e.planning.planner import Planner
 from os2e.settings.layers import AnySettings, Tree, flattened, parse, resolve, schema_of
 from os2e.tracking import runs
 from os2e.tracking.artifacts import Artifacts
-from os2e.tracking.store import connect, has_store
-
-__all__ = ["plan_run", "run_tasks"]
+from os2e.tracking.store import Store, connect, has_store
 
 _CAPTION_CHARS = 60
 _AFRESH = (
@@ -32,10 +33,40 @@ _AFRESH = (
 )
 
 
-def plan_run(
-    data: str, preset: str, overrides: str, rerun_of: str, stage: str, presets: str, shards: int
+def plan_runs(
+    data: str,
+    preset: str,
+    settings: str,
+    sweep: str,
+    rerun_of: str,
+    stage: str,
+    presets: str,
+    shards: int,
+    max_tasks: int,
+) -> dict[str, Any]:
+    """Plan a run for each value of `sweep`, whose `data` and `settings` replace the common ones.
+
+    `presets` maps names to settings; it, `settings` and `sweep` are YAML. Returns the `Batch`.
+    """
+    known, common, run_ids = parse(presets, "presets"), parse(settings, "settings"), list[str]()
+    with ExitStack() as opened:
+        for value in parse(f"values: {sweep}", "sweep")["values"]:
+            asked = value.get("data", data), preset, common | value.get("settings", {})
+            run_ids.append(_plan_run(*asked, rerun_of, stage, known, shards, opened))
+    return Batch(run_ids=run_ids, max_tasks=max_tasks).model_dump()
+
+
+def _plan_run(
+    data: str,
+    preset: str,
+    overrides: Tree,
+    rerun_of: str,
+    stage: str,
+    known: dict[str, Tree],
+    shards: int,
+    opened: ExitStack,
 ) -> str:
-    """Returns the run's id. `presets` maps names to settings; it and `overrides` are YAML."""
+    """Returns the run's id. An error within `opened` stops that run."""
     if stage and not rerun_of:
         raise UserError("a stage to do again needs the run that it belongs to, in rerun_of")
     if not (data or rerun_of):
@@ -43,12 +74,11 @@ def plan_run(
     parent = ParentRun(rerun_of, stage) if rerun_of else None
     if parent:
         data, preset = data or parent.plan.data, parent.plan.preset
-    known: dict[str, Tree] = parse(presets, "presets")
     base = parent.settings if parent else _preset(preset, known)
     schema: type[AnySettings] = schema_of(base)
     if schema is not schema_of(next(iter(known.values()))):
         raise UserError("that run is of os2e's other pipeline; start its rerun from that one")
-    settings = resolve(schema, base, parse(overrides, "settings"))
+    settings = resolve(schema, base, overrides)
     if not parent:
         check_home_outside(storage.unescaped(data))
     if has_store():  # before any long download
@@ -65,25 +95,29 @@ def plan_run(
     tags = {"rerun_of": parent.plan.run_id, "rerun_stage": parent.stage} if parent else {}
     params = {"data": location, "preset": preset, **params}
     run_id = runs.open_run(store, f"{name}: {caption}" if caption else name, params, tags)
+    opened.enter_context(_stopped_on_error(store, run_id))
+    artifacts = Artifacts(store, run_id)
+    artifacts.put(runs.SETTINGS, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode())
+    for part, dataset in inputs.parts.items():
+        save_listing(run_id, part, dataset)
+    planner = Planner(store, run_id, parent=parent, shards=int(shards))
+    recipe.plan_jobs(planner, settings, inputs)
+    jobs = recipe.placed(planner.jobs)
+    planned = Plan(run_id=run_id, data=data, preset=preset, jobs=jobs, notes=inputs.notes)
+    artifacts.put(runs.PLAN, planned.model_dump_json(indent=1).encode())
+    whole = {job.name: job.run_id for job in jobs if job.shard.total == 1}
+    runs.link_stages(store, run_id, whole)
+    return run_id
+
+
+@contextmanager
+def _stopped_on_error(store: Store, run_id: str) -> Iterator[None]:
     try:
-        artifacts = Artifacts(store, run_id)
-        artifacts.put(
-            runs.SETTINGS, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True).encode()
-        )
-        for part, dataset in inputs.parts.items():
-            save_listing(run_id, part, dataset)
-        planner = Planner(store, run_id, parent=parent, shards=int(shards))
-        recipe.plan_jobs(planner, settings, inputs)
-        jobs = sorted(planner.jobs, key=lambda job: recipe.stage_names.index(job.stage))
-        planned = Plan(run_id=run_id, data=data, preset=preset, jobs=jobs, notes=inputs.notes)
-        artifacts.put(runs.PLAN, planned.model_dump_json(indent=1).encode())
-        whole = {job.name: job.run_id for job in jobs if job.shard.total == 1}
-        runs.link_stages(store, run_id, whole)
+        yield
     except BaseException as error:
         with suppress(Exception):  # the first error is the one to tell
             runs.stop_run(store, run_id, ending(error))
         raise
-    return run_id
 
 
 def _find_inputs(

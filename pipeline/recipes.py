@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from os2e.backbones.files import source_digests, source_traits
@@ -9,6 +10,7 @@ from os2e.backbones.settings import SourceSettings
 from os2e.components.source import BuildSource, Pretrained
 from os2e.data.dataset import Dataset
 from os2e.keys import digest
+from os2e.planning.jobs import Job
 from os2e.planning.parent import ParentRun
 from os2e.planning.planner import Planner
 from os2e.planning.stage import Stage
@@ -39,6 +41,8 @@ class Recipe:
     find_inputs: Callable[[str, Any, ParentRun | None], RunInputs]
     """Lists and checks DATA, given the settings."""
     plan_jobs: Callable[[Planner, Any, RunInputs], None]
+    loop_tasks: Callable[[Any, int], dict[str, float]]
+    """The most branches that each loop can have, given the settings and the shards."""
 
     @property
     def stage_names(self) -> list[str]:
@@ -54,8 +58,16 @@ class Recipe:
     def options_of(self, component: str) -> list[str]:
         """The names under which a cluster's options reach a component: its own, and its stages'."""
         stages = (stage.name for stage in self.components.get(component, []))
-        own = "plan" if component.startswith("list-") else component
-        return [own, *(name for name in stages if name not in self.components)]
+        last = ["finish"] if component == self.stages[-1].component else []
+        return [component, *(name for name in stages if name not in self.components), *last]
+
+    def placed(self, jobs: Iterable[Job]) -> list[Job]:
+        """In running order, with each loop's shards joined by the component that follows it."""
+        after = dict(pairwise(self.components))
+        return [
+            job.model_copy(update={"component": after[job.component]}) if job.parts else job
+            for job in sorted(jobs, key=lambda job: self.stage_names.index(job.stage))
+        ]
 
 
 def find_networks(

@@ -1,5 +1,6 @@
 """The runs that a command asks for, and their form as a pipeline's parameters."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +40,11 @@ class RunRequest(NamedTuple):
         """The kind of run that it asks for."""
         return recipe_of(type(self.settings))
 
+    @property
+    def location(self) -> str:
+        """Of its data, as the KFP pipeline takes it."""
+        return self.data and storage.escaped(storage.absolute(self.data))
+
     def after(self, first: str) -> "RunRequest":
         """A sweep of reruns redoes its stage once, in the run `first`; the others go on from it."""
         return self._replace(rerun_of=first, stage="") if self.rerun_of else self
@@ -46,7 +52,7 @@ class RunRequest(NamedTuple):
     def parameters(self) -> dict[str, str]:
         """As the KFP pipeline takes it."""
         return {
-            "data": self.data and storage.escaped(storage.absolute(self.data)),
+            "data": self.location,
             "preset": self.preset,
             "settings": as_parameter(self.settings),
             "rerun_of": self.rerun_of,
@@ -93,8 +99,25 @@ def rerun_requests(
 
 
 def as_parameter(record: Record) -> str:
-    """JSON, without the "python3" and "{{$...}}" that KFP's runners rewrite in any argument."""
-    text = record.model_dump_json()
+    """A record as JSON that reaches a task unchanged."""
+    return _without_placeholders(record.model_dump_json())
+
+
+def sweep_parameter(first: RunRequest, others: Sequence[RunRequest]) -> str:
+    """As JSON, each of the `others`' `data` and sections of `settings` that are not the first's."""
+
+    def difference(request: RunRequest) -> Tree:
+        common, own = (each.settings.model_dump(mode="json") for each in (first, request))
+        changed = {"settings": {key: value for key, value in own.items() if value != common[key]}}
+        # An uploaded listing may depend on the settings.
+        return changed | ({} if request.data == first.data else {"data": request.location})
+
+    values = list(map(difference, others))
+    return _without_placeholders(json.dumps(values, ensure_ascii=False, separators=(",", ":")))
+
+
+def _without_placeholders(text: str) -> str:
+    """Escape, in JSON, the "python3" and "{{$...}}" that KFP's runners rewrite in any argument."""
     for trap, escape in (("python3", r"python\u0033"), ("$", r"\u0024"), ("{{", r"{\u007b")):
         text = text.replace(trap, escape)
     return text

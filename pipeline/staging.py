@@ -1,7 +1,7 @@
 """Check a request before it goes to a cluster, and put the local files that it names in S3."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,6 +10,7 @@ from os2e.backbones.settings import SourceSettings
 from os2e.data import uploads
 from os2e.data.dataset import Dataset
 from os2e.data.recognition import read_photos
+from os2e.data.settings import PhotoSettings
 from os2e.errors import UserError
 from os2e.files import s3, storage
 from os2e.home import check_home_outside
@@ -27,7 +28,9 @@ class Staging:
     def __init__(self, target: str | None, note: Callable[[str], None]) -> None:
         if target and not storage.in_s3(target):
             raise UserError(f"--upload-to {target}: expected s3://BUCKET/FOLDER")
-        self._target, self._note = target and target.rstrip("/"), note
+        self._target, self._note = target and target.rstrip("/"), cache(note)
+        # A sweep's values list and upload their photos once.
+        self._listed, self._uploaded = cache(self._list_photos), cache(self._upload_photos)
 
     def request(self, request: RunRequest) -> RunRequest:
         """The same request, with locations that the cluster can read.
@@ -64,10 +67,15 @@ class Staging:
     def _photos(self, location: str, settings: Settings, *, events: bool = True) -> str:
         """Where the cluster finds these photos. Auxiliary ones are not `events`."""
         location = storage.absolute(location)
-        found = self._checked([location], lambda: {"train": read_photos(location, settings.photos)})
-        if found and events:
+        if (found := self._listed(location, settings.photos)) and events:
             check_photos(found["train"].parts(), settings)
-        return self._dataset(location, found["train"]) if found else location
+        return self._uploaded(location, settings.photos) if found else location
+
+    def _list_photos(self, location: str, photos: PhotoSettings) -> dict[str, Dataset]:
+        return self._checked([location], lambda: {"train": read_photos(location, photos)})
+
+    def _upload_photos(self, location: str, photos: PhotoSettings) -> str:
+        return self._dataset(location, self._listed(location, photos)["train"])
 
     def _exemplars(self, data: str, settings: DetectionSettings) -> tuple[str, dict[str, Any]]:
         """Where the cluster finds DATA, and the settings that name other locations for it."""

@@ -62,7 +62,13 @@ class Backend:
     ) -> None:
         self._host = host.rstrip("/")
         projected = not (token or cookies) and "KF_PIPELINES_SA_TOKEN_PATH" in os.environ
-        if self._health(token, cookies).get("multi_user") and not namespace:
+        health = self._health(token, cookies)
+        # The first is the API server's own answer, and the second that of the UI in front of it.
+        release = re.match(
+            r"2\.(\d+)", health.get("tag_name") or health.get("apiServerTagName", "")
+        )
+        self.takes_retry_policy = bool(release and int(release[1]) >= 18)
+        if health.get("multi_user") and not namespace:
             raise UserError(f"{self._host} serves several users; give your --namespace")
         with self._asking():
             self._client = kfp.Client(

@@ -22,9 +22,10 @@ _MODELS = {
 
 
 @contextmanager
-def kfp_api(*, token=None, multi_user=False, execute=lambda run: "SUCCEEDED"):
+def kfp_api(*, token=None, multi_user=False, version="2.17.2", execute=lambda run: "SUCCEEDED"):
     """Gives `url`, and lists of what was created. `execute` gives a run's final state."""
     api = SimpleNamespace(experiments=[], runs=[], recurringruns=[], requests=[])
+    health = {"multi_user": multi_user, "tag_name": version}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -34,7 +35,7 @@ def kfp_api(*, token=None, multi_user=False, execute=lambda run: "SUCCEEDED"):
             if kind == "runs":
                 (run,) = (run for run in api.runs if run.run_id == name)
                 return self.reply({"run_id": name, "state": execute(run)})
-            known = {"healthz": {"multi_user": multi_user}, "experiments": {"experiments": []}}
+            known = {"healthz": health, "experiments": {"experiments": []}}
             return self.reply(known.get(kind, {}), 200 if kind in known else 404)
 
         def do_POST(self):

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from os2e.evaluation.summary import load_summary
-from os2e.pipeline import tasks
-from os2e.pipeline.dags import steps
+from os2e.pipeline.cluster import MIN_TASKS
 from os2e.pipeline.detection import DETECTION
-from os2e.pipeline.finish import finish_run
 from os2e.pipeline.photos import PHOTOS
+from os2e.pipeline.plan import plan_runs
 from os2e.pipeline.presets import all_presets, load_settings
 from os2e.pipeline.requests import RunRequest, detection_requests, rerun_requests
+from os2e.pipeline.steps import run_last_step, run_step
+from os2e.planning.batches import Batch
 from os2e.planning.jobs import Plan, load_plan
 from os2e.tracking.artifacts import Artifacts
 from os2e.tracking.store import connect
@@ -51,6 +52,10 @@ class Run:
         metrics = connect().client.get_run(self.plan.run_id).data.metrics
         return metrics["items_encoded"], metrics["items_reused"]
 
+    @property
+    def batch(self):
+        return Batch(run_ids=[self.plan.run_id], max_tasks=MIN_TASKS)
+
     def output(self, job):
         return Artifacts(connect(), self.plan.job(job).run_id).folder
 
@@ -75,21 +80,35 @@ def plan_rerun(run, stage, *assignments):
 
 
 def _planned(request, shards):
-    presets = json.dumps(all_presets(request.recipe.schema))
-    run_id = tasks.plan(**request.parameters(), presets=presets, shards=shards)
+    return run_of(*planned_batch(request, shards=shards).run_ids)
+
+
+def run_of(run_id):
     return Run(load_plan(run_id), Artifacts(connect(), run_id).folder)
 
 
+def planned_batch(request, sweep="[{}]", shards=1, max_tasks=MIN_TASKS):
+    presets = json.dumps(all_presets(request.recipe.schema))
+    asked = {**request.parameters(), "sweep": sweep, "presets": presets}
+    return Batch(**plan_runs(**asked, shards=shards, max_tasks=max_tasks))
+
+
 def carried_out(run, until=None):
-    """Each component's function in the DAG's order, without KFP's processes around them."""
-    detects = any(job.stage == "learn" for job in run.plan.jobs)
-    for component, own, loop in steps(DETECTION if detects else PHOTOS):
-        if component == until:
-            return run
-        for item in tasks.run_jobs(run.plan.run_id, own, loop):
-            tasks.run_branch(item)
-    finish_run(run.plan.run_id, os.devnull)
+    carry_out(run.batch, until)
     return run
+
+
+def carry_out(batch, until=None):
+    """Each component's work in the DAG's order, without KFP. Returns what its tasks showed."""
+    detects = any(job.stage == "learn" for job in load_plan(batch.run_ids[0]).jobs)
+    *components, last = (DETECTION if detects else PHOTOS).components.items()
+    shown = {}
+    for name, (stage, *_) in components:
+        if name == until:
+            return shown
+        for item in batch.items(name) if stage.fans_out else [""]:
+            shown[item or name] = run_step(batch.model_dump(), name, item, "")
+    return shown | {last[0]: run_last_step(batch.model_dump(), os.devnull)}
 
 
 def command(*arguments, status=0, cwd=None, **environment):

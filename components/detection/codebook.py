@@ -17,7 +17,7 @@ _FILE = "codebook.npy"
 class Codebook(Stage[CodebookFolder]):
     """Fit the codebook of one bag of words on the training clips."""
 
-    name, component = "codebook", "source"
+    name, component = "codebook", "plan"
 
     content: str
     bag: Bag

@@ -13,6 +13,8 @@ from os2e.errors import UserError, suggest
 if TYPE_CHECKING:
     from os2e.pipeline.cluster import Cluster
 
+_BY_STAGE = ("gpus", "cpus", "memory", "disk")
+
 
 def _text(metavar: str, help_: str, **more: Any) -> Any:
     return Option(metavar=metavar, help=help_, **more)
@@ -28,19 +30,29 @@ class Pods:
         list[str] | None, _text("[STAGE=]N", "For the stages that run a network. [default: 1]")
     ] = None
     gpu_type: Annotated[str | None, _text("NAME", "[default: nvidia.com/gpu]")] = None
-    cpus: Annotated[list[str] | None, _text("[STAGE=]N", "[default: 1, or 2 a GPU]")] = None
+    cpus: Annotated[
+        list[str] | None,
+        _text("[STAGE=]N", "And threads. [default: 1; in a network's loop 2 a GPU]"),
+    ] = None
     memory: Annotated[list[str] | None, _text("[STAGE=]SIZE", "[default: 4Gi, or 8Gi a GPU]")] = (
         None
     )
-    node_selector: Annotated[list[str] | None, _text("KEY=VALUE", "For every pod.")] = None
+    disk: Annotated[list[str] | None, _text("[STAGE=]SIZE", "Of /tmp. [default: 50Gi]")] = None
+    storage_class: Annotated[str | None, _text("NAME", "Claim each /tmp as a volume.")] = None
+    node_selector: Annotated[list[str] | None, _text("KEY=VALUE", "For os2e's pods.")] = None
     gpu_node_selector: Annotated[list[str] | None, _text("KEY=VALUE", "For GPU pods.")] = None
-    toleration: Annotated[list[str] | None, _text("KEY[=VALUE][:EFFECT]", "For every pod.")] = None
+    toleration: Annotated[list[str] | None, _text("KEY[=VALUE][:EFFECT]", "For os2e's pods.")] = (
+        None
+    )
     gpu_toleration: Annotated[list[str] | None, _text("KEY[=VALUE][:EFFECT]", "For GPU pods.")] = (
         None
     )
     pull_secret: Annotated[str | None, _text("NAME", "The Secret for the image's registry.")] = None
     s3_secret: Annotated[str | None, _text("NAME", "[default: os2e-s3]")] = None
     mlflow_secret: Annotated[str | None, _text("NAME", "[default: os2e-mlflow]")] = None
+    mlflow_ui: Annotated[
+        str | None, _text("URL", "For the links in KFP. [default: MLFLOW_TRACKING_URI]")
+    ] = None
     retries: Annotated[int | None, _text("N", "Of a failed task. [default: 2]")] = None
     parallelism: Annotated[int | None, _text("N", "A stage's tasks at once. [default: 4]")] = None
     shards: Annotated[int | None, _text("N", "Tasks to share a set of photos. [default: 1]")] = None
@@ -50,12 +62,15 @@ class Pods:
         from pydantic import ValidationError
 
         from os2e.pipeline.cluster import Cluster
-        from os2e.tracking.store import experiment_name
+        from os2e.tracking.client import without_sign_in
+        from os2e.tracking.store import experiment_name, served_at
 
         given = {k: v for k, v in vars(self).items() if k in Cluster.model_fields and v is not None}
-        given |= {key: _by_stage(key, given.get(key, [])) for key in ("gpus", "cpus", "memory")}
+        given |= {key: _by_stage(key, given.get(key, [])) for key in _BY_STAGE}
         given["nodes"] = _nodes(self.node_selector or (), self.toleration or ())
         given["gpu_nodes"] = _nodes(self.gpu_node_selector or (), self.gpu_toleration or ())
+        if server := served_at():
+            given.setdefault("mlflow_ui", without_sign_in(server))
         try:
             return Cluster(**given, mlflow_experiment=experiment_name())
         except ValidationError as error:

@@ -68,9 +68,9 @@ def send_requests(
     """Check the requests, upload what is local, and start them on the cluster as one KFP run."""
     from os2e.cli.bars import Bars
     from os2e.cli.sender import Sender
-    from os2e.pipeline.dags import training_pipeline
+    from os2e.pipeline.budget import loop_bounds
+    from os2e.pipeline.dags import pipeline_for
     from os2e.pipeline.staging import Staging
-    from os2e.pipeline.sweeps import sweep_pipeline
 
     first, sender = requests[0], Sender(destination, pods, as_json)
     if first.rerun_of and not sender.store:
@@ -81,14 +81,14 @@ def send_requests(
         sender.cluster.check_device(
             request.settings.device, map(request.recipe.options_of, request.recipe.components)
         )
+    sender.check_size(
+        *pipeline_for(requests, sender.cluster), loop_bounds(requests, sender.cluster)
+    )
     with Bars().single("files"):
         staged = list(map(Staging(destination.upload_to, tell).request, requests))
 
     name = f"{Path(first.data).name or f'rerun {first.rerun_of[:8]} {first.stage}'} {first.preset}"
-    if len(staged) == 1:
-        sender.send(training_pipeline(first.recipe, sender.cluster), name, staged[0].parameters())
-    else:
-        sender.send(sweep_pipeline(staged, sender.cluster), f"{name} sweep", {})
+    sender.send(*pipeline_for(staged, sender.cluster), name + " sweep" * (len(staged) > 1))
     sender.conclude(tracked=True)
 
 
@@ -110,6 +110,8 @@ def send_labelling(request: "Request", destination: Destination, pods: Pods, as_
         )
     # Resolved now, so that every shard gets the same model, whatever finishes meanwhile.
     parameter = as_parameter(request.model_copy(update={"model": run_of(request.model)}))
-    sender.send(label_pipeline(sender.cluster), "predict", {"request": parameter})
+    sent = label_pipeline(sender.cluster), {"request": parameter}
+    sender.check_size(*sent, {"label": sender.cluster.usable_shards})
+    sender.send(*sent, "predict")
     sender.show("output", request.output, "Labels:")
     sender.conclude(tracked=False)

@@ -22,8 +22,9 @@ class Job(Record):
     declaration: str = ""
     """The stage's class within `os2e.components`, such as "select.Select"."""
     component: str = ""
+    """The KFP component that does it."""
     task: str
-    """Jobs that share this run in one pod."""
+    """In a loop, jobs that share this run in one pod."""
     config: dict[str, Any]
     """The stage's fields, but for its inputs."""
     code: str

@@ -60,11 +60,7 @@ class Planner:
         job, parts = self._placed(draft, hardware), []
         if not job.reused and (count := shard_count(items, self._shards)) > 1:
             parts = [self._placed(_part(draft, Shard(k, count)), hardware) for k in range(count)]
-            joining = {
-                "parts": tuple(part.run_id for part in parts),
-                "task": join_task(stage.component),
-            }
-            job = job.model_copy(update=joining)
+            job = job.model_copy(update={"parts": tuple(part.run_id for part in parts)})
         self.jobs += [*parts, job]
         return Input(run_id=job.run_id)
 
@@ -86,12 +82,7 @@ class Planner:
         return old.run_id if old and same else None
 
 
-def join_task(component: str) -> str:
-    """The task of the jobs that join a loop's shards. It rides in the pod after that loop."""
-    return f"join-{component}"
-
-
 def _part(job: Job, shard: Shard) -> Job:
-    label = f"shard-{shard.place + 1}-of-{shard.total}"
-    names = {"name": f"{job.name}/{label}", "task": f"{job.task}/{label}"}
+    label = f"shard-{shard.place + 1}"
+    names = {"name": f"{job.name}/{label}-of-{shard.total}", "task": f"{job.task}/{label}"}
     return job.model_copy(update={**names, "shard": shard})

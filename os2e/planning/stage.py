@@ -108,6 +108,10 @@ class Stage(Record, Generic[T]):
         """The whole output, from the output folders of its shards, if the stage can be sharded."""
         raise NotImplementedError
 
+    def metrics(self, output: T) -> dict[str, float]:
+        """Figures of its output, for the job's run in MLflow and its task in KFP."""
+        return {}
+
     def inputs(self) -> Iterator[tuple[str, Input[Any]]]:
         """Each input under its role: "FIELD", or "FIELD/KEY" in a dictionary."""
         for name, value in self:

@@ -59,6 +59,10 @@ class Artifacts:
         }
         self.put(SEAL, json.dumps(seal, indent=1).encode())
 
+    def names(self) -> list[str]:
+        """Of the sealed files."""
+        return list(self._seal())
+
     def is_intact(self) -> bool:
         """Whether the sealed files are unchanged. Remote ones are judged by stamp until fetched."""
         try:

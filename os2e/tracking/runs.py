@@ -1,6 +1,7 @@
 """Pipeline runs: one row of the experiment each, with settings, metrics, report and model."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,16 +10,17 @@ from os2e.environment import user_name
 from os2e.errors import DamagedError, UserError
 from os2e.tracking import stages
 from os2e.tracking.artifacts import Artifacts
+from os2e.tracking.heartbeats import silent_owners
 from os2e.tracking.owners import dead_owners, this_owner
 from os2e.tracking.store import Store
-from os2e.tracking.tags import FORMAT, OPENED_BY, OWNER, PIPELINE_RUNS, USER
+from os2e.tracking.tags import ERROR, FORMAT, OPENED_BY, OWNER, PIPELINE_RUNS, USER
 
 PLAN, SETTINGS = "plan.json", "settings.yaml"
 _FORMAT_VERSION = "1"
 
 
 class RunSummary(NamedTuple):
-    """A pipeline run's id, name, status, parameters and metrics, as MLflow holds them."""
+    """A run's id, name, status, parameters and metrics, as MLflow holds them."""
 
     run_id: str
     name: str
@@ -55,10 +57,25 @@ def stop_run(store: Store, run_id: str, status: str) -> None:
     store.set_status(run_id, status)
 
 
+def fail_run(store: Store, run_id: str, error: str) -> None:
+    """Close a run for good, with the cause."""
+    store.client.set_tag(run_id, ERROR, error[:1000])
+    stop_run(store, run_id, "FAILED")
+
+
+def failure(store: Store, run_id: str) -> str | None:
+    """The cause that `fail_run` was given, if it closed this run."""
+    cause: str | None = store.client.get_run(run_id).data.tags.get(ERROR)
+    return cause
+
+
 def stop_orphans(store: Store) -> None:
-    """Close the runs that killed local processes left open."""
+    """Close the runs that killed processes and pods left open."""
     for owner in dead_owners(store):
         stop_owned(store, owner)
+    for owner in silent_owners(store):
+        with suppress(UserError):  # MLflow may let this user only read them
+            stop_owned(store, owner)
 
 
 def stop_owned(store: Store, owner: str) -> list[str]:
@@ -91,6 +108,11 @@ def find_run(store: Store, run: str, *, finished: bool = True) -> RunSummary:
     if finished and matches[0].status != "FINISHED":
         raise UserError(f"the run {matches[0].run_id} is {matches[0].status}, not finished")
     return matches[0]
+
+
+def read_run(store: Store, run_id: str) -> RunSummary:
+    """The pipeline run or stage run with this id."""
+    return _summary(store.client.get_run(run_id))
 
 
 def pipeline_run(store: Store, run_id: str) -> RunSummary | None:

@@ -135,6 +135,12 @@ def experiment_name() -> str:
     return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "os2e"
 
 
+def served_at() -> str | None:
+    """The address of the user's MLflow server, if they have named one."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+    return uri if uri.startswith(("http://", "https://")) else None
+
+
 def has_store() -> bool:
     """Whether there is a server, or a database in the home."""
     return bool(os.environ.get("MLFLOW_TRACKING_URI")) or (home() / "mlflow.db").exists()

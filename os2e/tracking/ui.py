@@ -22,6 +22,12 @@ def runs_page(store: Store, server: str, *, owner: str | None = None) -> str:
     )
 
 
+def run_page(store: Store, server: str, run_id: str, *, stage: bool) -> str:
+    """The URL of a pipeline run or a stage run in MLflow."""
+    experiment = store.stages_experiment if stage else store.runs_experiment
+    return f"{without_sign_in(server).rstrip('/')}/#/experiments/{experiment}/runs/{run_id}"
+
+
 def become_server(store: Store, port: int) -> NoReturn:
     """Replace this process with MLflow's server, on loopback."""
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--no-serve-artifacts"]

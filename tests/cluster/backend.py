@@ -1,7 +1,8 @@
 """Carry out a submitted run in place of KFP's backend: `python backend.py RUN.json FOLDER`.
 
 `kfp.local` schedules it. Each task is a process in an empty folder, with an empty home, and knows
-of the servers only what its pod would be given from the Secrets.
+of the servers only what its pod would be given from the Secrets. Its environment also holds keys
+that are the launcher's, as where KFP's own artifacts are in S3.
 """
 
 import json
@@ -17,6 +18,10 @@ from kfp import components, local
 
 from kfp_api import pods_of
 
+LAUNCHERS = dict.fromkeys(
+    ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"), "kfp"
+)
+
 
 def main(run, folder):
     spec, platform = run["spec"]["pipeline_spec"], run["spec"]["platform_spec"]
@@ -31,7 +36,8 @@ def main(run, folder):
 
     def in_a_pod(arguments, env=None, **options):
         own = tempfile.mkdtemp(dir=folder, prefix="pod-")
-        environment = {**(env or os.environ), **variables, "OS2E_HOME": f"{own}/home"}
+        folders = {"OS2E_HOME": f"{own}/home", "TMPDIR": own}
+        environment = {**(env or os.environ), **LAUNCHERS, **variables, **folders}
         return popen(arguments, env=environment, cwd=own, **options)
 
     subprocess.Popen = in_a_pod

@@ -17,7 +17,7 @@ from os2e.backbones.engine import Engine
 from os2e.components.features import Features
 from os2e.errors import UserError
 from os2e.features.store import FeatureStore
-from os2e.pipeline import tasks
+from os2e.pipeline.steps import run_step
 from os2e.tracking.models import find_bundle
 from os2e.tracking.store import connect
 from os2e.transfer.checkpoints import Checkpoint
@@ -154,7 +154,7 @@ def test_a_task_that_kfp_retries_skips_its_finished_jobs_and_reopens_the_run(
     with pytest.raises(RuntimeError, match="went away"):
         carried_out(run)
     assert connect().status(run.plan.run_id) == "FAILED"
-    tasks.run_branch(f"{run.plan.run_id} responses")
+    run_step(run.batch.model_dump(), "responses", *run.batch.items("responses"), "")
     assert connect().status(run.plan.run_id) == "RUNNING"
     assert carried_out(run).summary.photos["test"] == 16
     assert done == [64, 16, 16]

@@ -20,7 +20,7 @@ from os2e.planning.jobs import load_plan, stage_runs_of
 from os2e.planning.stage import Input
 from os2e.tracking.models import find_bundle
 from os2e.tracking.pruning import prune
-from os2e.tracking.runs import run_artifact
+from os2e.tracking.runs import find_run, run_artifact
 from os2e.tracking.stages import is_reusable
 from os2e.tracking.store import connect
 
@@ -90,13 +90,23 @@ def test_a_sharded_run_on_uploaded_photos_gives_the_model_that_a_laptop_gives(
         assert there["scores"] == pytest.approx(here["scores"], abs=1e-3)
 
 
-def test_kfp_gets_the_metrics_and_the_report(submitted, cluster):
-    finish = next((cluster.folder / "kfp").glob("*/finish"))
-    (shown,) = json.loads((finish / "executor_output.json").read_bytes())["artifacts"]["metrics"][
-        "artifacts"
-    ]
-    assert shown["metadata"] == submitted["metrics"]
-    assert "Mean accuracy" in (finish / "report").read_text()
+def test_each_component_shows_its_metrics_and_links_to_mlflow(submitted, cluster, services):
+    (root,) = (cluster.folder / "kfp").glob("os2e-2*")
+    link = f"{services.environment['MLFLOW_TRACKING_URI']}/#/experiments/"
+    shown = {}
+    for name in ("responses", "select", "soft-codes", "finetune", "infer", "fuse", "evaluate"):
+        output = json.loads((root / name / "executor_output.json").read_bytes())
+        shown[name] = output["artifacts"]["metrics"]["artifacts"][0]["metadata"]
+        assert shown[name]["jobs_computed"] > 0
+        page = (root / name / "summary").read_text()
+        assert f"{link}{connect().runs_experiment}/runs/{submitted['run_id']})" in page
+    assert shown["evaluate"].items() >= submitted["metrics"].items()
+    assert shown["finetune"]["finetune/objects/knowledge/train_loss"] > 0
+    assert "Mean accuracy" in (root / "evaluate" / "report").read_text()
+    packaged = load_plan(submitted["run_id"]).job("package").run_id
+    assert json.loads((root / "fuse" / "bundle").read_bytes())["stage_runs"] == {
+        "package": packaged
+    }
 
 
 def test_only_pods_that_run_a_network_fetch_its_activations(submitted, cluster):
@@ -117,13 +127,13 @@ def test_after_an_edit_only_the_new_photos_are_encoded(submitted, cluster, own_p
 
 
 def test_a_sweep_of_reruns_redoes_its_stage_once(submitted, cluster):
-    sweep = ("--stage", "fuse", "--set", "package.keep_known=[0.5, 0.8]")
-    first, second = cluster.send("rerun", submitted["run_id"], *sweep)["sweep"]
-    redone = [{s["name"] for s in run["stages"] if not s["reused"]} for run in (first, second)]
-    assert redone == [
-        {"fuse", "package", "evaluate", "publish"},
-        {"package", "evaluate", "publish"},
-    ]
+    sweep = ("--stage", "fuse", "--set", "package.keep_known=[0.5, 0.8, 0.7]")
+    runs = cluster.send("rerun", submitted["run_id"], *sweep)["sweep"]
+    redone = [{s["name"] for s in run["stages"] if not s["reused"]} for run in runs]
+    later = {"package", "evaluate", "publish"}
+    assert redone == [{"fuse", *later}, later, later]
+    kept = [find_run(connect(), run["run_id"]).params["package.keep_known"] for run in runs]
+    assert kept == ["0.5", "0.8", "0.7"]
 
 
 def test_a_task_that_fails_under_ddp_names_its_cause_and_closes_the_run(submitted, cluster):

@@ -1,161 +1,19 @@
-"""What `compile` writes and what `submit` sends."""
+"""What `submit` sends, and what it refuses."""
 
 import json
 
 import pytest
-import yaml
-from kfp import components, dsl
 
 from os2e.cli.cluster_options import Destination, Pods
 from os2e.cli.submit import submit
 from os2e.errors import UserError
-from os2e.pipeline.cluster import Cluster
-from os2e.pipeline.dags import label_pipeline
-from os2e.pipeline.photos import photo_pipeline
 from os2e.pipeline.presets import load_settings
-from os2e.pipeline.requests import run_requests
-from os2e.pipeline.submission import compile_pipeline
-from os2e.pipeline.sweeps import sweep_pipeline
 
-from kfp_api import kfp_api, pods_of
-from runs import command, only_plan
+from kfp_api import kfp_api
+from runs import command
 from servers import free_port
 
 DATA = "s3://archive/events"
-
-
-@pytest.fixture(scope="module")
-def compiled(tmp_path_factory):
-    path = tmp_path_factory.mktemp("compiled") / "pipeline.yaml"
-    command(
-        *(
-            "compile",
-            "-o",
-            path,
-            "--image",
-            "registry/os2e:1",
-            "--gpu-image",
-            "registry/os2e:1-cuda",
-        ),
-        *(
-            "--gpus",
-            "finetune=4",
-            "--memory",
-            "6Gi",
-            "--memory",
-            "package=9Gi",
-            "--memory",
-            "fuse=7Gi",
-            "--memory",
-            "finetune=64Gi",
-            "--shards",
-            3,
-        ),
-        *("--node-selector", "pool=ml", "--gpu-node-selector", "card=h100", "--retries", 5),
-        *("--gpu-toleration", "nvidia.com/gpu:NoSchedule", "--toleration", "spot=yes"),
-        *("--pull-secret", "pull", "--s3-secret", "my-s3", "--parallelism", 7),
-        AWS_SECRET_ACCESS_KEY="never-to-be-seen",
-    )
-    return path
-
-
-def test_each_stages_pod_asks_for_what_the_options_say(compiled):
-    spec, platform = yaml.safe_load_all(compiled.read_text())
-    containers = {k: v["container"] for k, v in spec["deploymentSpec"]["executors"].items()}
-    gpus = {k: c["resources"].get("accelerator") for k, c in containers.items()}
-    assert {k: (g["resourceType"], g["resourceCount"]) for k, g in gpus.items() if g} == {
-        "exec-responses": ("nvidia.com/gpu", "1"),
-        "exec-finetune": ("nvidia.com/gpu", "4"),
-        "exec-infer": ("nvidia.com/gpu", "1"),
-    }
-    assert {"name": "OS2E_RANKS", "value": "4"} in containers["exec-finetune"]["env"]
-    assert set(pods_of(platform)) == set(containers)
-    for name, pod in pods_of(platform).items():
-        has_gpu, limit = bool(gpus[name]), containers[name]["resources"]["resourceMemoryLimit"]
-        assert containers[name]["image"] == "registry/os2e:1" + "-cuda" * has_gpu
-        assert limit == {"exec-finetune": "64Gi", "exec-fuse": "9Gi"}.get(name, "6Gi")
-        assert pod["nodeSelector"]["labels"] == {"pool": "ml"} | (
-            {"card": "h100"} if has_gpu else {}
-        )
-        assert [t["operator"] for t in pod["tolerations"]] == ["Equal", "Exists"][: 1 + has_gpu]
-        assert {secret["secretName"] for secret in pod["secretAsEnv"]} == {"my-s3", "os2e-mlflow"}
-        assert [secret["secretName"] for secret in pod["imagePullSecret"]] == ["pull"]
-
-
-def test_kfps_cache_is_off_and_nothing_is_installed_or_revealed(compiled):
-    text = compiled.read_text()
-    spec = next(yaml.safe_load_all(text))
-    tasks = spec["root"]["dag"]["tasks"].values()
-    loops = [task["iteratorPolicy"] for task in tasks if "parameterIterator" in task]
-    assert loops == [{"parallelismLimit": 7}] * 3
-    assert text.count("maxRetryCount: 5") == len(spec["deploymentSpec"]["executors"])
-    for unwanted in ("enableCache: true", "pip install", "never-to-be-seen"):
-        assert unwanted not in text
-    shown = spec["components"]["comp-finish"]["outputDefinitions"]["artifacts"].values()
-    assert {a["artifactType"]["schemaTitle"] for a in shown} == {"system.HTML", "system.Metrics"}
-
-
-def test_the_seven_components_are_chained_and_a_run_starts_few_pods(
-    compiled, photos, config, own_home
-):
-    spec = next(yaml.safe_load_all(compiled.read_text()))
-    seven = ["responses", "select", "soft-codes", "finetune", "infer", "fuse", "evaluate"]
-    assert {f"comp-{name}" for name in seven} <= spec["components"].keys()
-    tasks = spec["root"]["dag"]["tasks"]
-    assert sum(not task.get("dependentTasks") for task in tasks.values()) == 1
-
-    # A driver, two pods a task, one a loop, and three an iteration.
-    idle = 1 + sum(1 if "parameterIterator" in task else 2 for task in tasks.values())
-    jobs = only_plan(photos, config).plan.jobs  # two streams, three regimes each
-    iterations = {job.task for job in jobs if job.component in ("responses", "finetune", "infer")}
-    assert idle <= 25 and idle + 3 * len(iterations) <= 60
-
-
-def dangling(spec):
-    """Inputs that name a parameter, a task or an output that is not there."""
-    for dag in (c for c in (spec["root"], *spec["components"].values()) if "dag" in c):
-        tasks, own = dag["dag"]["tasks"], dag.get("inputDefinitions", {}).get("parameters", {})
-        parts = {name: spec["components"][t["componentRef"]["name"]] for name, t in tasks.items()}
-        for name, task in tasks.items():
-            given = task.get("inputs", {}).get("parameters", {})
-            declared = parts[name].get("inputDefinitions", {}).get("parameters", {})
-            item = task.get("parameterIterator", {}).get("itemInput")
-            needed = {key for key in declared if not declared[key].get("isOptional")}
-            yield from needed - {*given, item}
-            yield from set(given) - set(declared)
-            yield from set(task.get("dependentTasks", ())) - set(tasks)
-            for key, origin in given.items():
-                if origin.get("componentInputParameter") not in (None, *own):
-                    yield key
-                if link := origin.get("taskOutputParameter"):
-                    outputs = parts.get(link["producerTask"], {}).get("outputDefinitions", {})
-                    if link["outputParameterKey"] not in outputs.get("parameters", {}):
-                        yield key
-
-
-@dsl.component(base_image="python:3.11")
-def announce(run_id: str) -> None:
-    print(run_id)
-
-
-def test_no_pipeline_has_a_dangling_input_alone_or_as_someone_elses_step(compiled, tmp_path):
-    os2e = components.load_component_from_file(str(compiled))
-
-    @dsl.pipeline
-    def theirs(photos: str) -> None:
-        announce(run_id=os2e(data=photos).output)
-
-    orders, path = run_requests(DATA, "quick", None, ["seed=[1, 2]"]), tmp_path / "pipeline.yaml"
-    cluster = Cluster(shards=2)
-    ours = (photo_pipeline(), sweep_pipeline(orders, cluster), label_pipeline(cluster))
-    for pipeline in (*ours, theirs):
-        compile_pipeline(pipeline, path)
-        spec, *platform = yaml.safe_load_all(path.read_text())
-        assert list(dangling(spec)) == []
-        assert "enableCache: true" not in path.read_text() or pipeline is theirs
-    assert len(pods_of(*platform)) == len(spec["deploymentSpec"]["executors"]) - 1
-    del spec["root"]["inputDefinitions"]["parameters"]["photos"]
-    assert list(dangling(spec)) == ["data"]
 
 
 @pytest.fixture(autouse=True)
@@ -199,6 +57,38 @@ def test_a_schedule_gets_kfps_field_of_seconds():
     assert (recurring.no_catchup, recurring.max_concurrency, api.runs) == (True, "1", [])
 
 
+def swept(count):
+    return f"streams.objects.alpha={[(n + 1) / 1000 for n in range(count)]}"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"assignments": [swept(50)]},
+        {"shards": 256},
+        {"shards": 256, "parallelism": 64},
+        {"assignments": [swept(50)], "shards": 256},
+        {"detect": True, "shards": 256},
+    ],
+)
+def test_large_requests_go_as_one_run_with_room_to_spare(options, capsys):
+    with kfp_api() as api:
+        send(host=api.url, as_json=True, **options)
+    printed = capsys.readouterr()
+    estimate = json.loads(printed.out)["estimate"]
+    assert f"up to {estimate['pods']} pods" in printed.err
+    assert printed.err.count("was not checked") == 1
+    assert len(api.runs) == 1
+    assert len(api.requests[-1]) / 1024 < estimate["workflow_kib"] < 850
+
+
+@pytest.mark.parametrize(("version", "asked"), [("2.17.2", 0), ("unknown", 0), ("2.18.0", 8)])
+def test_a_backend_that_can_retry_evicted_pods_is_asked_to(version, asked):
+    with kfp_api(version=version) as api:
+        send(host=api.url)
+    assert api.requests[-1].count("POLICY_ALWAYS") == asked
+
+
 def test_waiting_for_a_run_that_fails_exits_with_1():
     with kfp_api(execute=lambda run: "FAILED") as api, pytest.raises(SystemExit, match="1"):
         send(host=api.url, wait=True)
@@ -214,6 +104,11 @@ def test_waiting_for_a_run_that_fails_exits_with_1():
         ({"gpus": ["finetun=1"]}, 'did you mean "finetune"'),
         ({"memory": ["16"]}, "--memory"),
         ({"toleration": ["a:Never"]}, "--toleration"),
+        ({"disk": ["lots"]}, "--disk"),
+        ({"mlflow_ui": "https://me:pw@mlflow"}, "--mlflow-ui"),
+        ({"shards": 256, "parallelism": 256}, "lower --parallelism"),
+        ({"data": "local", "shards": 256, "parallelism": 256}, "lower --parallelism"),
+        ({"assignments": [swept(300)]}, "sweep fewer values"),
         ({"schedule": "daily"}, "cron"),
         ({"gpus": ["0"], "assignments": ["device=cuda"]}, "device=auto"),
         ({"assignments": ["streams.scenes.source.classes=https://me:pw@x/a.txt"]}, "password"),
