@@ -99,4 +99,4 @@ def _number(value: float) -> str:
 
 def _text(text: str) -> str:
     """Users' words, which Markdown is not to read as markup."""
-    return re.sub(r"[^\w ,./=-]|_", lambda sign: f"&#{ord(sign[0])};", text)
+    return re.sub(r"[][\\`*_<>&|~!#():]", r"\\\g<0>", " ".join(text.split()))

@@ -70,6 +70,16 @@ def test_every_pod_is_admitted_at_the_restricted_level_and_a_careless_one_is_not
         assert refusal.returncode and 'violates PodSecurity "restricted' in refusal.stderr
 
 
+def test_the_manuals_limit_range_gives_a_task_its_request_for_disk(cluster):
+    manual = (MANIFESTS.parent / "docs" / "deploy.md").read_text()
+    (limits,) = re.findall(r"```yaml\n# deploy/disk/limits.yaml\n(.*?)```", manual, re.DOTALL)
+    cluster.kubectl("create", "namespace", "profile")
+    cluster.kubectl("apply", "-n", "profile", "-f-", text=limits)
+    pod = cluster.kubectl("run", "task", "-nprofile", "--image=os2e", "--dry-run=server", "-ojson")
+    (container,) = json.loads(pod.stdout)["spec"]["containers"]
+    assert container["resources"] == {"requests": {"ephemeral-storage": "8Gi"}}
+
+
 def test_the_manuals_overlays_apply(cluster, tmp_path):
     manual = (MANIFESTS.parent / "docs" / "deploy.md").read_text(encoding="utf-8")
     overlays = re.findall(r"```yaml\n# (\S+)/kustomization.yaml\n(.*?)```", manual, re.DOTALL)

@@ -16,6 +16,7 @@ import pytest
 import os2e
 from os2e.environment import user_name
 from os2e.features.filling import References
+from os2e.pipeline.photos import PHOTOS
 from os2e.planning.jobs import load_plan, stage_runs_of
 from os2e.planning.stage import Input
 from os2e.tracking.models import find_bundle
@@ -34,7 +35,7 @@ from samples import write_photos
 def cluster(services, tmp_path_factory):
     """A stand-in for KFP that really runs what it is sent, and a laptop that is signed in."""
     folder = tmp_path_factory.mktemp("cluster")
-    bare = dict(os.environ, PYTHONPATH=str(Path(__file__).parents[1]), OMP_NUM_THREADS="1")
+    bare = dict(os.environ, PYTHONPATH=os.pathsep.join(map(str, Path(__file__).parents[1:3])))
     secrets = {
         name: {key: value for key, value in services.environment.items() if key.startswith(prefix)}
         for name, prefix in (("os2e-mlflow", "MLFLOW_"), ("os2e-s3", "AWS_"))
@@ -94,12 +95,13 @@ def test_each_component_shows_its_metrics_and_links_to_mlflow(submitted, cluster
     (root,) = (cluster.folder / "kfp").glob("os2e-2*")
     link = f"{services.environment['MLFLOW_TRACKING_URI']}/#/experiments/"
     shown = {}
-    for name in ("responses", "select", "soft-codes", "finetune", "infer", "fuse", "evaluate"):
-        output = json.loads((root / name / "executor_output.json").read_bytes())
+    for folder in (summary.parent for summary in root.rglob("summary")):
+        name, page = folder.name, (folder / "summary").read_text()
+        output = json.loads((folder / "executor_output.json").read_bytes())
         shown[name] = output["artifacts"]["metrics"]["artifacts"][0]["metadata"]
         assert shown[name]["jobs_computed"] > 0
-        page = (root / name / "summary").read_text()
         assert f"{link}{connect().runs_experiment}/runs/{submitted['run_id']})" in page
+    assert shown.keys() == PHOTOS.components.keys()
     assert shown["evaluate"].items() >= submitted["metrics"].items()
     assert shown["finetune"]["finetune/objects/knowledge/train_loss"] > 0
     assert "Mean accuracy" in (root / "evaluate" / "report").read_text()
