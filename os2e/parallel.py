@@ -1,4 +1,4 @@
-"""Threads: a `map` that keeps the items' order and bounds its memory, and a limit on NumPy's."""
+"""Threads: how many, a `map` that keeps its order and bounds its memory, and a limit on NumPy's."""
 
 import os
 from collections import deque
@@ -12,18 +12,36 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Each thread may hold a full-size decoded photo, so a large machine does not get one a core.
-THREADS = min(os.cpu_count() or 1, 16)
+
+def usable_cores() -> int:
+    """OMP_NUM_THREADS, as in a pod whose node has many more; else the CPUs this process may use."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if outermost.isdecimal() and int(outermost):
+        return int(outermost)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1  # macOS
 
 
-def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like `map`, but prefetches results on threads. Faster only if `work` releases the GIL."""
-    pool = ThreadPoolExecutor(THREADS)
+THREADS = min(usable_cores(), 16)
+"""The size of every pool that computes. Each thread may hold a full-size photo, hence the cap."""
+DOWNLOADS = min(4 * THREADS, 16)
+"""The size of a pool that waits for files. What it computes takes one of THREADS slots."""
+
+
+def ahead(
+    work: Callable[[T], R], items: Iterable[T], *, depth: int = 0, threads: int = THREADS
+) -> Iterator[R]:
+    """Like `map`, but prefetches results on threads. Faster only if `work` releases the GIL.
+
+    It works at most `depth` items ahead of the caller, by default two a thread.
+    """
+    pool = ThreadPoolExecutor(threads)
     waiting: deque[Future[R]] = deque()
     try:
         for item in items:
             waiting.append(pool.submit(work, item))
-            if len(waiting) > 2 * THREADS:
+            if len(waiting) > (depth or 2 * threads):
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from os2e.errors import UserError
 from os2e.inference.predictor import Options, Prediction, Predictor
+from os2e.parallel import THREADS
 
 
 class _Lane(NamedTuple):
@@ -41,6 +42,7 @@ def create_app(recogniser: Predictor, *, max_bytes: int) -> FastAPI:
     app = FastAPI(title="os2e", docs_url=None, redoc_url=None)
     recogniser.warm_up()
     lanes = [_batched(recogniser, lane) for lane in _LANES]
+    headers = ThreadPoolExecutor(THREADS + 1)  # one more, so that a slow header holds up no other
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
@@ -58,7 +60,7 @@ def create_app(recogniser: Predictor, *, max_bytes: int) -> FastAPI:
         except UserError as error:
             raise HTTPException(400, str(error)) from error
         photo = await _body(request, max_bytes)
-        cost = await asyncio.to_thread(recogniser.cost, photo)
+        cost = await asyncio.get_running_loop().run_in_executor(headers, recogniser.cost, photo)
         answer = lanes[sum(cost > lane.max_cost for lane in _LANES)]
         prediction = await answer(photo, options)
         if "error" in prediction:

@@ -4,8 +4,6 @@ import re
 from dataclasses import replace
 from typing import BinaryIO
 
-import imagecodecs
-
 from os2e.media.formats.raster import Raster, Size, byte_count, check_limits, of_array
 
 _CODESTREAM = re.compile(rb"(?:^|jxlc(?:.{8})??|jxlp.{4})\xff\x0a(.{1,4096})", re.DOTALL)
@@ -16,6 +14,8 @@ _RGB, _CUSTOM = 0, 2
 
 def read(file: BinaryIO, short_side: int) -> Raster:
     """Open the first frame of a JPEG XL file. libjxl applies its orientation."""
+    import imagecodecs  # 80 MB of codecs, which the kit for a bare GPU machine leaves out
+
     file_bytes = byte_count(file)
     if not (start := _CODESTREAM.search(file.read(2**24))):
         raise EOFError("it holds no picture")

@@ -22,8 +22,10 @@ from os2e.media.formats.raster import (
     kept_size,
     picture_of,
 )
+from os2e.parallel import THREADS
 
 logging.getLogger("pyvips").setLevel(logging.ERROR)
+pyvips.concurrency_set(THREADS)
 pyvips.cache_set_max(0)  # it knows a file by its name alone, and would hold on to pixels
 
 _END_OF_IMAGE = b"\xff\xd9"

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image
+from PIL import AvifImagePlugin, ExifTags, Image
 
 from os2e.media.formats.raster import (
     MAX_PIXELS,
@@ -19,8 +19,10 @@ from os2e.media.formats.raster import (
     kept_size,
     picture_of,
 )
+from os2e.parallel import THREADS
 
-pillow_heif.register_heif_opener()
+pillow_heif.register_heif_opener(decode_threads=THREADS)
+AvifImagePlugin.DEFAULT_MAX_THREADS = THREADS
 # Pillow's own limit is below that of real cameras (pixel-shift files reach 400 megapixels).
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

@@ -15,6 +15,7 @@ from os2e.media.video import limits
 from os2e.media.video.damage import Losses
 from os2e.media.video.demuxer import Demuxer
 from os2e.media.video.errors import UnreadableClipError
+from os2e.parallel import THREADS
 
 _SEEK_BEYOND_SECONDS, _TOLERANCE_SECONDS = 5, 1e-3
 _SAMPLES, _PACKETS_A_SAMPLE = 8, 300
@@ -119,7 +120,7 @@ class Decoder:
     def _flushed_codec(self) -> Any:
         codec = self._demuxer.stream.codec_context
         if not codec.is_open:
-            codec.options = limits.decoder_options(codec)
+            codec.options, codec.thread_count = limits.decoder_options(codec), THREADS
             if codec.name == "h264":  # a stream need not say, and the decoder learns by a loss
                 codec.reorder_depth = max(codec.reorder_depth, self._demuxer.reorder_depth)
             if codec.name == "hevc":  # or one bad packet looks like the loss of all that follow

@@ -12,6 +12,9 @@ from av.video.reformatter import VideoReformatter
 from os2e.arrays import Pixels
 from os2e.media import hdr
 from os2e.media.formats.raster import kept_size
+from os2e.parallel import THREADS
+
+cv2.setNumThreads(THREADS)  # for the descriptors too, whose frames all come through here
 
 _THREADED_PIXELS = 1280 * 720
 """For a smaller frame, the scaler's threads cost more than they save."""
@@ -40,7 +43,7 @@ class Display:
     def _scaled(self, frame: Any, size: tuple[int, int], pixel_format: str) -> np.ndarray:
         # FFmpeg shrinks the two fields apart, which keeps the combing. Together, they blend.
         rows = frame.height if frame.interlaced_frame else size[1]
-        threads = 1 if frame.width * frame.height < _THREADED_PIXELS else 0
+        threads = 1 if frame.width * frame.height < _THREADED_PIXELS else THREADS
         scaled = self._scaler.reformat(
             frame, size[0], rows, pixel_format, interpolation="AREA", threads=threads
         )
