@@ -2,7 +2,8 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,16 +16,23 @@ from torch import Tensor
 
 from os2e.arrays import FloatArray, Pixels
 from os2e.backbones import int8, views
-from os2e.backbones.devices import crops_per_pass, low_precision, mixed_precision, pick_device
+from os2e.backbones.devices import (
+    crops_per_pass,
+    full_precision,
+    low_precision,
+    mixed_precision,
+    pick_device,
+)
 from os2e.backbones.heads import Head
 from os2e.backbones.settings import TrainedBlocks
 from os2e.backbones.sources import Source
+from os2e.backbones.staging import StagedBatch, finish_downloads, start_download
 from os2e.backbones.tensors import load_modules
 from os2e.backbones.trunk import Top, cut
 from os2e.backbones.views import View
 from os2e.backbones.vit_tops import ResidualMlp
 from os2e.keys import array_digest, digest
-from os2e.parallel import ahead
+from os2e.parallel import ahead, chunks
 
 FEATURES = "features"
 """The usual name of the readout `Engine.features`."""
@@ -145,11 +153,11 @@ class Engine:
         return Readout(top, head.probabilities)
 
     @torch.no_grad()
-    def encode(self, pixels: Pixels) -> Tensor:
-        """(crops, height, width, 3) -> the frozen part's activations."""
+    def encode(self, pixels: Tensor) -> Tensor:
+        """uint8 (crops, height, width, 3) on the device -> the frozen part's activations."""
         frozen = self._quantised() if self.in_int8 else self.frozen
-        with mixed_precision(self.device, enabled=not self.exact):
-            encoded: Tensor = frozen(torch.from_numpy(pixels).to(self.device))
+        with self._precision():
+            encoded: Tensor = frozen(pixels)
         return encoded
 
     def outputs(
@@ -162,29 +170,19 @@ class Engine:
     ) -> dict[str, FloatArray]:
         """Each readout on each crop of a view: (photos, crops, ...).
 
-        BLAS rounds by the shape of a batch. With `repeatable`, a CPU's batches are padded to one
-        shape, so that no bit of a photo's outputs depends on the photos beside it.
+        BLAS rounds by the shape of a batch. With `repeatable`, batches are padded to one shape, so
+        that no bit of a photo's outputs depends on the photos beside it.
         """
-        padded, limit = repeatable and self.device.type == "cpu", self.batch_crops
-        if padded:
+        limit, order, batches = self.batch_crops, list[int](), []
+        if repeatable and self.device.type == "cpu":
             limit = min(limit, _REPEATABLE_CROPS * (_INT8_BATCHES if self.in_int8 else 1))
-        resize = partial(
-            views.whole if self.pools(view) else views.crops, view=view, crop=self.crop_px
-        )
-        by_shape, order, batches = defaultdict(list), list[int](), []
-        for place, pixels in enumerate(ahead(resize, photos)):
-            by_shape[pixels.shape].append((place, pixels))
-        for shape, alike in by_shape.items():
-            step = max(1, limit * views.CROP**2 // int(np.prod(shape[:3])))
-            for start in range(0, len(alike), step):
-                places, stacks = zip(*alike[start : start + step], strict=True)
-                stacks += stacks[:1] * (step - len(stacks) if padded else 0)
-                encoded = self.encode(np.concatenate(stacks))
-                pooled_from = shape[1:3] if self.pools(view) else None
-                found = self._read_out(encoded, readouts, view.grid, pooled_from)
-                batches.append({name: values[: len(places)] for name, values in found.items()})
-                order += places
-        return {n: np.concatenate([b[n] for b in batches])[np.argsort(order)] for n in readouts}
+        batched = self._whole_views if self.pools(view) else self._crops
+        for places, pixels in batched(photos, view, limit, repeatable):
+            pooled_from = pixels.shape[1:3] if self.pools(view) else None
+            found = self._read_out(self.encode(pixels), readouts, view.grid, pooled_from)
+            batches.append({name: values[: len(places)] for name, values in found.items()})
+            order += places
+        return {name: each[np.argsort(order)] for name, each in self._on_host(batches).items()}
 
     def read(
         self,
@@ -198,16 +196,17 @@ class Engine:
         found = (self.outputs(photos, view, readouts, repeatable=repeatable) for view in all_views)
         return by_view([{name: each[name].mean(axis=1) for name in each} for each in found])
 
-    def batched(self, activations: Sequence[FloatArray]) -> Tensor:
+    def restored(self, activations: StagedBatch) -> Tensor:
         """Photos' stored activations, each of one crop, as an input for a top."""
-        batch = torch.from_numpy(np.concatenate(activations)).to(self.device).float()
+        batch = activations.concatenated().float()
         return batch.contiguous(memory_format=torch.channels_last) if batch.ndim == 4 else batch
 
     def from_activations(
         self, activations: Sequence[FloatArray], readouts: Mapping[str, Readout]
     ) -> dict[str, FloatArray]:
         """`outputs`, given each photo's stored activations of one crop."""
-        return self._read_out(self.batched(activations), readouts, 1)
+        batch = self.restored(StagedBatch(activations, self.device))
+        return self._on_host([self._read_out(batch, readouts, 1)])
 
     @torch.no_grad()
     def from_embeddings(
@@ -215,7 +214,38 @@ class Engine:
     ) -> dict[str, FloatArray]:
         """`outputs` of readouts on the source's own top, given each photo's embedding."""
         features = torch.from_numpy(np.stack(embeddings)).to(self.device)
-        return {name: each.function(features).cpu().numpy() for name, each in readouts.items()}
+        with self._precision(of_heads=True):
+            return {name: each.function(features).cpu().numpy() for name, each in readouts.items()}
+
+    def _precision(self, *, of_heads: bool = False) -> AbstractContextManager[object]:
+        if self.exact:
+            return full_precision(self.device)
+        return nullcontext() if of_heads else mixed_precision(self.device)
+
+    def _crops(
+        self, photos: Sequence[Pixels], view: View, limit: int, padded: bool
+    ) -> Iterator[tuple[list[int], Tensor]]:
+        """Batches of the view's crops. Pillow cuts them, so every device sees the same pixels."""
+        step = max(1, limit * views.CROP**2 // (view.grid * self.crop_px) ** 2)
+        cropped = ahead(partial(views.crops, view=view, crop=self.crop_px), photos)
+        for some in chunks(enumerate(cropped), step):
+            places, stacks = zip(*some, strict=True)
+            stacks += stacks[:1] * (step - len(stacks) if padded else 0)
+            yield list(places), StagedBatch(stacks, self.device).concatenated()
+
+    def _whole_views(
+        self, photos: Sequence[Pixels], view: View, limit: int, padded: bool
+    ) -> Iterator[tuple[list[int], Tensor]]:
+        """Batches of uncropped views of one shape, resized on the device."""
+        by_shape = defaultdict(list)
+        for place in sorted(range(len(photos)), key=lambda place: photos[place].shape):
+            by_shape[views.whole_shape(photos[place], view, self.crop_px)].append(place)
+        for (height, width), alike in by_shape.items():
+            step = max(1, limit * views.CROP**2 // (height * width))
+            for places in chunks(alike, step):
+                some = places + places[-1:] * (step - len(places) if padded else 0)
+                staged = StagedBatch([photos[place] for place in some], self.device)
+                yield places, staged.resized((height, width))
 
     @torch.no_grad()
     def _read_out(
@@ -224,26 +254,31 @@ class Engine:
         readouts: Mapping[str, Readout],
         grid: int,
         pooled_from: tuple[int, ...] | None = None,
-    ) -> dict[str, FloatArray]:
+    ) -> dict[str, Tensor]:
         """`pooled_from` is the view's (height, width), if its crops are windows of the map."""
         features: dict[Top | None, Tensor] = {None: activations}
         for top in {readout.top for readout in readouts.values() if readout.top}:
-            with mixed_precision(self.device, enabled=not self.exact):
+            with self._precision():
                 maps = top.body(activations)
                 if pooled_from:
-                    down, across = (
-                        torch.from_numpy(views.crop_windows(side, cells, grid, self.crop_px)).to(
-                            maps
-                        )
+                    windows = (
+                        views.crop_windows(side, cells, grid, self.crop_px)
                         for side, cells in zip(pooled_from, maps.shape[2:], strict=True)
                     )
-                    maps = torch.einsum("ncyx,iy,jx->nijc", maps, down, across)
+                    down, across = (StagedBatch([w], self.device).concatenated() for w in windows)
+                    maps = torch.einsum("ncyx,iy,jx->nijc", maps, down.to(maps), across.to(maps))
                     maps = maps.flatten(0, 2)[:, :, None, None]
                 features[top] = top.readout(maps)
-        return {
-            name: function(features[top].float()).unflatten(0, (-1, grid**2)).cpu().numpy()
-            for name, (top, function) in readouts.items()
-        }
+        with self._precision(of_heads=True):
+            return {
+                name: start_download(function(features[top].float()).unflatten(0, (-1, grid**2)))
+                for name, (top, function) in readouts.items()
+            }
+
+    def _on_host(self, batches: Sequence[dict[str, Tensor]]) -> dict[str, FloatArray]:
+        """The results of `_read_out`, joined. Only here is the device waited for."""
+        finish_downloads(self.device)
+        return {name: np.concatenate([b[name].numpy() for b in batches]) for name in batches[0]}
 
     @cached_property
     def _weights_digest(self) -> str:

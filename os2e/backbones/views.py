@@ -91,13 +91,13 @@ def crops(photo: Pixels, view: View, crop: int = CROP) -> Pixels:
     return np.stack([resized[y : y + crop, x : x + crop] for y in tops for x in lefts])
 
 
-def whole(photo: Pixels, view: View, crop: int = CROP) -> Pixels:
-    """The uncropped view, (1, height, width, 3), with sides that are whole feature-map cells.
+def whole_shape(photo: Pixels, view: View, crop: int = CROP) -> tuple[int, int]:
+    """(height, width) of the uncropped view, with sides that are whole feature-map cells.
 
     The rounding also leaves few distinct shapes, so that photos can share a batch.
     """
     height, width = (round(side / _STRIDE) * _STRIDE for side in view_shape(photo, view, crop))
-    return _resize(photo, height, width)[None]
+    return height, width
 
 
 def crop_windows(side: int, cells: int, grid: int, crop: int = CROP) -> FloatArray:
@@ -109,4 +109,6 @@ def crop_windows(side: int, cells: int, grid: int, crop: int = CROP) -> FloatArr
 
 
 def _resize(photo: Pixels, height: int, width: int) -> Pixels:
+    if photo.shape[:2] == (height, width):
+        return photo
     return np.asarray(Image.fromarray(photo).resize((width, height), Image.Resampling.BICUBIC))

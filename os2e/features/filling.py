@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from threading import Lock
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -152,14 +153,16 @@ class StoredFeatures:
     encoded: set[str] = field(default_factory=set)
     """Readers note here the items that they put through a backbone after all."""
     _tables: dict[str, Table] = field(default_factory=dict)
+    _opening: Lock = field(default_factory=Lock)
 
     def __contains__(self, name: str) -> bool:
         return name in self.references.shards
 
     def table(self, name: str) -> Table:
         """One feature's table."""
-        if name not in self._tables:
-            self._tables[name] = Table(self.store, self.references.shards[name])
+        with self._opening:  # a second one would download the shards again
+            if name not in self._tables:
+                self._tables[name] = Table(self.store, self.references.shards[name])
         return self._tables[name]
 
     def read(self, name: str, digests: Sequence[str]) -> list[Array]:

@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from threading import Semaphore
+from typing import BinaryIO
 
 import numpy as np
 
 from os2e.arrays import Pixels
-from os2e.backbones.devices import crops_per_pass, within_memory
+from os2e.backbones.devices import crops_per_pass, photos_ahead, within_memory
 from os2e.backbones.engine import Engine
 from os2e.backbones.views import View, scaled
 from os2e.data.dataset import Item
@@ -25,7 +27,7 @@ from os2e.features.names import (
 from os2e.features.settings import StreamFeatures
 from os2e.keys import digest, feature_code_digest
 from os2e.media.decoding import UnreadablePhotoError, decode, open_photo, thumbnail
-from os2e.parallel import ahead, chunks
+from os2e.parallel import DOWNLOADS, THREADS, ahead, chunks
 
 
 def decoded_side(engine: Engine, view: View, least_side_px: int) -> int:
@@ -68,18 +70,23 @@ class PhotoExtractor:
     def extract(self, items: Sequence[Item], names: frozenset[str]) -> Iterator[Features | str]:
         """For each photo, at least the features named, or why it cannot be read."""
         device = next(iter(self._engines.values())).device
-        for chunk in chunks(ahead(self._decoded, items), crops_per_pass(device)):
+        read = partial(self._decoded, Semaphore(THREADS))
+        decoded = ahead(read, items, depth=photos_ahead(device), threads=DOWNLOADS)
+        for chunk in chunks(decoded, crops_per_pass(device)):
             if readable := [each for each in chunk if not isinstance(each, str)]:
                 within_memory(partial(self._add_outputs, readable, names), device)
             yield from chunk
 
-    def _decoded(self, item: Item) -> Features | str:
+    def _decoded(self, cores: Semaphore, item: Item) -> Features | str:
         try:
-            with open_photo(str(item.location), item.etag) as file:
-                sha256 = hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
-                pixels = {side: decode(file, side) for side in {self._side, *self._sides.values()}}
+            with open_photo(str(item.location), item.etag) as file, cores:
+                return self._without_networks(file)
         except UnreadablePhotoError as error:
             return str(error)
+
+    def _without_networks(self, file: BinaryIO) -> Features:
+        sha256 = hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
+        pixels = {side: decode(file, side) for side in {self._side, *self._sides.values()}}
         return {
             SHA256: np.frombuffer(sha256, np.uint8),
             FINGERPRINT: fingerprint(pixels[self._side]),

@@ -12,6 +12,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from os2e.files import storage
 from os2e.files.digests import UNREADABLE, path_digests
 from os2e.files.remote import Remote, local_copy
 from os2e.home import home
+from os2e.parallel import DOWNLOADS, ahead
 
 RUN, ARCHIVE = "run", "archive"
 """What features may be computed for. A shard's name tells `prune` that, and by whom."""
@@ -58,16 +60,18 @@ class FeatureStore:
     def append(self, key: str, arrays: Mapping[str, Array], purpose: str) -> None:
         """Add a shard to a table. `arrays` are by item digest, and of one type."""
         items = _item_keys(arrays)
-        data = _ipc_file(
-            {"item": [item], "shape": _listed(np.array(array.shape)), "values": _listed(array)}
-            for item, array in zip(items.tolist(), arrays.values(), strict=True)
-        )
+        values = list(arrays.values())
+        shapes = _listed([np.array(array.shape) for array in values])
+        table = pa.table({"item": items.tolist(), "shape": shapes, "values": _listed(values)})
+        # Pixels would shrink by a fifth, and take ten times as long to read in every epoch.
+        compression = None if values[0].dtype == np.uint8 else "zstd"
+        data = _ipc_file(table, batch_rows=1, compression=compression)
         shard = (
             f"{_prefix(key)}{purpose}-{user_tag()}.{hashlib.sha256(data).hexdigest()[:_KEY_CHARS]}"
         )
         for name, content in (
             (shard + _DATA, data),
-            (shard + _INDEX, _ipc_file([{"item": items}])),
+            (shard + _INDEX, _ipc_file(pa.table({"item": items}))),
         ):
             storage.write(str(self.folder / name), content)
             if self.remote:
@@ -76,6 +80,11 @@ class FeatureStore:
     def fetch(self, name: str) -> Path:
         """One file on this disk. If it is missing, so is the path returned."""
         return local_copy(self.folder, self.remote, name)
+
+    def prefetch(self, names: Iterable[str]) -> None:
+        """Download the files that the cache lacks, several at once."""
+        if self.remote:
+            list(ahead(self.fetch, names, threads=DOWNLOADS))
 
     def verified(self, shard: str) -> bool:
         """Whether a shard is what its name says. One that is not is removed."""
@@ -111,35 +120,38 @@ class FeatureStore:
 
 
 class Table:
-    """Some shards of one table. Where several hold an item, the first by name is read."""
+    """Some shards of one table. Where several hold an item, the first by name is read.
+
+    Several threads may read it at once.
+    """
 
     def __init__(self, store: FeatureStore, shards: Iterable[str]) -> None:
         self._store, self._shards, self._verified = store, sorted(shards), dict[str, bool]()
+        self._verifying = Lock()
         self._load_indexes()
 
     def shards_of(self, digests: Sequence[str]) -> list[str]:
         """The shards that these items are read from."""
-        numbers = np.unique(self._find(digests)[0])
+        numbers = np.unique(self._find(_item_keys(digests))[0])
         return [self._shards[number] for number in numbers[numbers >= 0]]
 
     def has(self, digests: Sequence[str]) -> BoolArray:
         """Which of these items it holds. On disk, damaged shards do not count."""
-        while not self._store.remote and (
-            damaged := [shard for shard in self.shards_of(digests) if not self._is_intact(shard)]
-        ):
+        while not self._store.remote and (damaged := self._damaged(self.shards_of(digests))):
             self._shards = [shard for shard in self._shards if shard not in damaged]
             self._load_indexes()
-        return self._find(digests)[0] >= 0
+        return self._find(_item_keys(digests))[0] >= 0
 
     def read(self, digests: Sequence[str]) -> list[Array]:
         """The arrays of these items, which it must hold."""
-        numbers, rows = self._find(digests)
-        keys, wanted, found = _item_keys(digests).tolist(), defaultdict(list), {}
+        numbers, rows = self._find(hashed := _item_keys(digests))
+        keys, wanted, found = hashed.tolist(), defaultdict(list), {}
         for place, number in enumerate(numbers.tolist()):
             wanted[number].append(place)
+        if -1 in wanted or self._damaged([self._shards[number] for number in wanted]):
+            raise DamagedError(self._store.folder)
         for number, places in wanted.items():
-            if number < 0 or not self._is_intact(shard := self._shards[number]):
-                raise DamagedError(self._store.folder)
+            shard = self._shards[number]
             with pa.OSFile(str(path := self._store.folder / (shard + _DATA))) as file:
                 reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
                 for place in places:
@@ -152,6 +164,7 @@ class Table:
 
     def _load_indexes(self) -> None:
         """Sorted arrays, as a dictionary of an archive's millions of items would fill memory."""
+        self._store.prefetch(shard + _INDEX for shard in self._shards)
         indexes = [self._index(shard) for shard in self._shards]
         self._starts = np.cumsum([0, *map(len, indexes)])
         items = np.concatenate([_item_keys([]), *indexes])
@@ -166,9 +179,8 @@ class Table:
             self._store.discard(shard)
             return _item_keys([])
 
-    def _find(self, digests: Sequence[str]) -> tuple[IntArray, IntArray]:
+    def _find(self, keys: Array) -> tuple[IntArray, IntArray]:
         """Each item's shard, or -1, and its row there."""
-        keys = _item_keys(digests)
         if not len(self._sorted):
             return np.full(len(keys), -1), np.full(len(keys), -1)
         at = np.searchsorted(self._sorted, keys).clip(max=len(self._sorted) - 1)
@@ -177,10 +189,14 @@ class Table:
             numbers
         ]
 
-    def _is_intact(self, shard: str) -> bool:
-        if shard not in self._verified:
-            self._verified[shard] = self._store.verified(shard)
-        return self._verified[shard]
+    def _damaged(self, shards: Sequence[str]) -> list[str]:
+        """Those that are not what their names say. Each is fetched and checked only once."""
+        if any(shard not in self._verified for shard in shards):
+            with self._verifying:
+                new = [shard for shard in shards if shard not in self._verified]
+                self._store.prefetch(shard + _DATA for shard in new)
+                self._verified.update(zip(new, ahead(self._store.verified, new), strict=True))
+        return [shard for shard in shards if not self._verified[shard]]
 
 
 def shard_of(file: str) -> str:
@@ -209,14 +225,16 @@ def _item_keys(digests: Iterable[str]) -> Array:
     return np.array(list(hashed), dtype=f"S{_KEY_CHARS}")
 
 
-def _listed(array: Array) -> Any:
-    return pa.ListArray.from_arrays([0, array.size], array.ravel())
+def _listed(arrays: Sequence[Array]) -> Any:
+    """A column with each array as one list."""
+    offsets = np.cumsum([0, *(array.size for array in arrays)])
+    return pa.ListArray.from_arrays(offsets, np.concatenate(arrays, axis=None))
 
 
-def _ipc_file(batches: Iterable[dict[str, Any]]) -> bytes:
-    first, *others = map(pa.record_batch, batches)
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    with pa.ipc.new_file(sink := pa.BufferOutputStream(), first.schema, options=options) as writer:
-        for batch in (first, *others):
-            writer.write_batch(batch)
+def _ipc_file(
+    table: Any, *, batch_rows: int | None = None, compression: str | None = "zstd"
+) -> bytes:
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema, options=options) as writer:
+        writer.write_table(table, max_chunksize=batch_rows)
     return bytes(sink.getvalue())

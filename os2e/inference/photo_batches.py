@@ -1,7 +1,9 @@
 """New photos for a recogniser: decoded when a network needs them, and perhaps not at all."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from threading import Semaphore
 
 import numpy as np
 
@@ -26,11 +28,15 @@ class Photo:
     content: bytes | None = None
     _pixels: dict[int, Pixels] = field(default_factory=dict)
 
-    def pixels(self, short_side: int) -> Pixels:
-        """Raises UnreadablePhotoError."""
-        if short_side not in self._pixels:
+    def is_decoded(self, short_side: int) -> bool:
+        """Whether `pixels` has nothing left to do."""
+        return short_side in self._pixels
+
+    def pixels(self, short_side: int, cores: Semaphore | None = None) -> Pixels:
+        """Raises UnreadablePhotoError. It takes one of any `cores` once the file has arrived."""
+        if not self.is_decoded(short_side):
             source = str(self.item.location) if self.content is None else self.content
-            with open_photo(source, self.item.etag) as file:
+            with open_photo(source, self.item.etag) as file, cores or nullcontext():
                 self._pixels[short_side] = decode(file, short_side)
         return self._pixels[short_side]
 
@@ -50,13 +56,20 @@ class PhotoBatch:
         return {name: crops.mean(axis=1) for name, crops in found.items()}
 
     def _pixels(self, engine: Engine, rows: IntArray, view: View) -> list[Pixels]:
+        side, photos = (
+            decoded_side(engine, view, self.short_side_px),
+            [self.photos[r] for r in rows],
+        )
+
         def pixels(photo: Photo) -> Pixels:
             try:
-                return photo.pixels(decoded_side(engine, view, self.short_side_px))
+                return photo.pixels(side)
             except UnreadablePhotoError as error:
                 raise UserError(f"{photo.item.path}: {error}") from error
 
-        return list(ahead(pixels, (self.photos[row] for row in rows)))
+        # Most are decoded already, and threads would wait behind those that decode the next batch.
+        each = map if all(photo.is_decoded(side) for photo in photos) else ahead
+        return list(each(pixels, photos))
 
 
 @dataclass

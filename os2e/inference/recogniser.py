@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from threading import Semaphore
 
 import numpy as np
+import torch
 
 from os2e.arrays import FloatArray
-from os2e.backbones.devices import pick_device, within_memory
+from os2e.backbones.devices import photos_ahead, pick_device, within_memory
 from os2e.backbones.views import PAPER_VIEWS
 from os2e.features.filling import Writer
 from os2e.features.names import EMBEDDING
@@ -20,7 +22,7 @@ from os2e.inference.paths import Cascade, Decisions, InferencePath
 from os2e.inference.photo_batches import CachedPhotoBatch, OutputCache, Photo, PhotoBatch
 from os2e.inference.predictor import Options, Prediction, Predictor
 from os2e.media.decoding import UnreadablePhotoError
-from os2e.parallel import ahead, chunks, one_blas_thread
+from os2e.parallel import DOWNLOADS, THREADS, ahead, chunks, one_blas_thread
 from os2e.transfer.members import stream_of
 
 _REASONS = 3
@@ -39,7 +41,8 @@ class Recogniser(Predictor):
         """Compile the networks. Their threads get the caller's priority."""
         for stream in {stream_of(member) for member in self.manifest.members}:
             engine = self.ensemble.stream(stream).engine
-            engine.encode(np.zeros((1, engine.crop_px, engine.crop_px, 3), dtype=np.uint8))
+            shape = 1, engine.crop_px, engine.crop_px, 3
+            engine.encode(torch.zeros(shape, dtype=torch.uint8, device=engine.device))
 
     def _answers(
         self, inputs: Iterable[Input], options: Options, writer: Writer | None = None
@@ -52,19 +55,22 @@ class Recogniser(Predictor):
         view = views[self.manifest.places(stream, first)[0]]
         known = cache and cache.table(output_key(engine, view, side, EMBEDDING))
 
+        cores = Semaphore(THREADS)
+
         def opened(each: Input) -> tuple[Prediction, Photo | None]:
             answer, photo = Prediction(path=each.item.path), Photo(*each)
             if each.is_nothing:
                 return answer | {"error": "no photos found here"}, None
             try:
                 if not (known and known.has([each.item.digest])[0]):
-                    photo.pixels(decoded_side(engine, view, side))
+                    photo.pixels(decoded_side(engine, view, side), cores)
             except UnreadablePhotoError as error:
                 return answer | {"error": str(error)}, None
             return answer, photo
 
         size = (engine.exactly() if options.get("exact") else engine).batch_crops
-        for chunk in chunks(ahead(opened, inputs), size):
+        decoded = ahead(opened, inputs, depth=photos_ahead(engine.device), threads=DOWNLOADS)
+        for chunk in chunks(decoded, size):
             if photos := [photo for _, photo in chunk if photo]:
                 batch = CachedPhotoBatch(photos, side, cache) if cache else PhotoBatch(photos, side)
                 answers = [answer for answer, photo in chunk if photo]

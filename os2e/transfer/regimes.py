@@ -1,36 +1,44 @@
 """The auxiliary losses that set the regimes of section 4 apart. Initialization has none."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from os2e.arrays import FloatArray, IntArray
+from os2e.arrays import Array, FloatArray, IntArray
 from os2e.backbones.card import SourceCard, plain_words
 from os2e.backbones.devices import mixed_precision
 from os2e.backbones.engine import Engine
 from os2e.backbones.heads import Head
+from os2e.backbones.staging import StagedBatch
 from os2e.backbones.trunk import Top
 from os2e.backbones.views import CENTRE_CROP, View
 from os2e.concepts.responses import Responses
 from os2e.data.dataset import Dataset
 from os2e.errors import UserError
 from os2e.features.stored_photos import StoredPhotos
-from os2e.transfer.crops import Crops, cached_crops, random_crops
+from os2e.transfer.crops import Crops, Deferred, cached_crops, random_crops
 from os2e.transfer.members import Networks
 from os2e.transfer.settings import Regime, TrainingSettings
 
 
-class AuxiliaryLoss(nn.Module):
-    """A second head on the trunk. It takes the top, and a batch's features, rows and seeds."""
+class AuxiliaryLoss(nn.Module, ABC):
+    """A second head on the trunk. It takes the top, a batch's features, and its own `inputs`."""
 
     def __init__(self, head: Head, weight: float) -> None:
         super().__init__()
         self.head, self.weight = head, weight
+
+    @abstractmethod
+    def inputs(self, rows: IntArray, seeds: IntArray) -> list[Deferred]:
+        """Read what it needs for a batch, on any thread."""
+
+    def _staged(self, array: Array) -> Deferred:
+        return StagedBatch([array], self.head.weight.device).concatenated
 
 
 class Knowledge(AuxiliaryLoss):
@@ -38,12 +46,15 @@ class Knowledge(AuxiliaryLoss):
 
     def __init__(self, head: Head, alpha: float, codes: FloatArray) -> None:
         super().__init__(head, alpha)
-        self._codes = codes
+        self._codes = codes.astype(np.float32, copy=False)
 
-    def forward(self, top: Top, features: Tensor, rows: IntArray, seeds: IntArray) -> Tensor:
-        """The cross-entropy against the batch's soft codes."""
-        codes = torch.from_numpy(self._codes[rows]).to(features)
-        return F.cross_entropy(self.head(features), codes)
+    def inputs(self, rows: IntArray, seeds: IntArray) -> list[Deferred]:
+        """The batch's soft codes."""
+        return [self._staged(self._codes[rows])]
+
+    def forward(self, top: Top, features: Tensor, codes: Deferred) -> Tensor:
+        """The cross-entropy against the soft codes."""
+        return F.cross_entropy(self.head(features), codes())
 
 
 class Data(AuxiliaryLoss):
@@ -54,14 +65,17 @@ class Data(AuxiliaryLoss):
         self._crops, self._labels = crops, labels
         self._usable = np.flatnonzero(labels >= 0)
 
-    def forward(self, top: Top, features: Tensor, rows: IntArray, seeds: IntArray) -> Tensor:
-        """The cross-entropy on one auxiliary photo for each of the batch's seeds."""
+    def inputs(self, rows: IntArray, seeds: IntArray) -> list[Deferred]:
+        """The crop and the label of one auxiliary photo for each of the batch's seeds."""
         own = np.array([np.random.default_rng([seed, 1]).integers(2**62, size=2) for seed in seeds])
         drawn = self._usable[own[:, 0] % len(self._usable)]
+        return [self._crops(drawn, own[:, 1]), self._staged(self._labels[drawn])]
+
+    def forward(self, top: Top, features: Tensor, crops: Deferred, labels: Deferred) -> Tensor:
+        """The cross-entropy on the auxiliary photos."""
         with mixed_precision(features.device):
-            auxiliary = top(self._crops(drawn, own[:, 1]))
-        labels = torch.from_numpy(self._labels[drawn]).to(features.device)
-        return F.cross_entropy(self.head(auxiliary.float()), labels)
+            auxiliary = top(crops())
+        return F.cross_entropy(self.head(auxiliary.float()), labels())
 
 
 class LabelledPhotos(NamedTuple):

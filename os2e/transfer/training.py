@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from itertools import islice, tee
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,16 +21,20 @@ from os2e import progress
 from os2e.arrays import IntArray
 from os2e.backbones.devices import crops_per_pass, low_precision, mixed_precision
 from os2e.backbones.heads import Head
+from os2e.backbones.staging import StagedBatch
 from os2e.backbones.trunk import Top
+from os2e.parallel import ahead
 from os2e.transfer.calibration import log_priors
 from os2e.transfer.checkpoints import Checkpoint
-from os2e.transfer.crops import Crops
+from os2e.transfer.crops import Crops, Deferred
 from os2e.transfer.history import Curves
 from os2e.transfer.losses import LossLog, diverged
 from os2e.transfer.ranks import rank_and_count
 from os2e.transfer.regimes import AuxiliaryLoss
 from os2e.transfer.schedules import SCHEDULES, step_count
 from os2e.transfer.settings import TrainingSettings
+
+_PASSES_AHEAD = 3
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,14 @@ class Examples:
     rows: IntArray
     labels: IntArray
     """One for each of `rows`."""
+
+
+class _Inputs(NamedTuple):
+    """One forward pass's, read and staged for the device."""
+
+    crops: Deferred
+    labels: Deferred
+    auxiliary: list[Deferred]
 
 
 class _Objective(nn.Module):
@@ -60,17 +72,25 @@ class _Objective(nn.Module):
         priors = log_priors(examples.labels, len(head.weight)) * settings.balance
         self._priors = torch.from_numpy(priors).to(head.weight.device)
 
-    def forward(self, places: IntArray, seeds: IntArray) -> tuple[Tensor, dict[str, Tensor]]:
+    def read(self, drawn: tuple[IntArray, IntArray]) -> _Inputs:
+        """Read the examples at some places, each with a seed, on any thread."""
+        places, seeds = drawn
+        rows, labels = self._examples.rows[places], self._examples.labels[places]
+        return _Inputs(
+            self._examples.crops(rows, seeds),
+            StagedBatch([labels], self.head.weight.device).concatenated,
+            self.auxiliary.inputs(rows, seeds) if self.auxiliary else [],
+        )
+
+    def forward(self, inputs: _Inputs) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss to lower, and its terms by name."""
-        rows, device = self._examples.rows[places], self.head.weight.device
-        with mixed_precision(device):
-            features = self.top(self._examples.crops(rows, seeds))
+        with mixed_precision(self.head.weight.device):
+            features = self.top(inputs.crops())
         features = features.float()
-        labels = torch.from_numpy(self._examples.labels[places]).to(device)
-        events = F.cross_entropy(self.head(features, self._dropout) + self._priors, labels)
+        events = F.cross_entropy(self.head(features, self._dropout) + self._priors, inputs.labels())
         if not self.auxiliary:
             return events, {"train": events}
-        second = self.auxiliary(self.top, features, rows, seeds)
+        second = self.auxiliary(self.top, features, *inputs.auxiliary)
         return events + self.auxiliary.weight * second, {"train": events, "auxiliary": second}
 
 
@@ -92,7 +112,7 @@ def finetune(
     # In eval mode, batch norm keeps the source's statistics (section 4.1). It also makes photos
     # independent of each other, so that a batch can be run in several passes.
     objective = _Objective(top, head, examples, auxiliary, settings).to(device).eval()
-    optimizer = _optimizer(objective, settings, learning_rate)
+    optimizer = _optimizer(objective, settings, learning_rate, device)
     scaler = torch.GradScaler(device.type, enabled=low_precision(device) == torch.float16)
     log = LossLog(steps, None if rank else validate)
     kept: dict[str, Any] = {
@@ -108,13 +128,16 @@ def finetune(
     shared: Any = DistributedDataParallel(objective) if ranks > 1 else objective
     mine = np.arange(rank, settings.batch_size, ranks)
     passes = np.array_split(mine, math.ceil(len(mine) / crops_per_pass(device)))
-    batches = enumerate(_batches(len(examples.rows), settings.batch_size, seed))
-    for step, (places, seeds) in islice(batches, log.steps_done, steps):
+    every = _batches(len(examples.rows), settings.batch_size, seed)
+    batches, to_read = tee(islice(every, log.steps_done, steps))
+    drawn = ((places[part], seeds[part]) for places, seeds in to_read for part in passes)
+    inputs = ahead(objective.read, drawn, depth=_PASSES_AHEAD)
+    for step, (places, seeds) in enumerate(batches, log.steps_done):
         optimizer.param_groups[0]["lr"] = learning_rate * SCHEDULES[settings.schedule](step, steps)
         torch.manual_seed(int(seeds[rank]))  # for dropout
         for part in passes:
             with shared.no_sync() if ranks > 1 and part is not passes[-1] else nullcontext():
-                loss, terms = shared(places[part], seeds[part])
+                loss, terms = shared(next(inputs))
                 # DDP takes the mean of the ranks' gradients.
                 scaler.scale(loss * len(part) * ranks / len(places)).backward()
             log.add(terms)
@@ -125,18 +148,19 @@ def finetune(
         if checkpoint and rank == 0 and checkpoint.is_due():
             checkpoint.save({name: part.state_dict() for name, part in kept.items()})
         progress.report(step + 1, steps)
-    if not all(parameter.isfinite().all() for parameter in objective.parameters()):
+    if not torch.stack([weights.isfinite().all() for weights in objective.parameters()]).all():
         raise diverged(steps)
     return log.curves
 
 
 def _optimizer(
-    trained: nn.Module, settings: TrainingSettings, rate: float
+    trained: nn.Module, settings: TrainingSettings, rate: float, device: torch.device
 ) -> torch.optim.Optimizer:
     parameters, decay = trained.parameters(), settings.weight_decay
     if settings.optimizer == "sgd":
         return torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay)
-    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
+    # A fused step undoes the loss scaling itself. On MPS it fails to, in torch before mid-2026.
+    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=device.type != "mps")
 
 
 def _batches(count: int, size: int, seed: int) -> Iterator[tuple[IntArray, IntArray]]:

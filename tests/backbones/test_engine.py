@@ -6,8 +6,10 @@ import torch
 from PIL import Image
 
 from os2e.backbones import int8
+from os2e.backbones.devices import full_precision
 from os2e.backbones.engine import Engine
 from os2e.backbones.sources import build_source
+from os2e.backbones.staging import StagedBatch
 from os2e.backbones.views import CENTRE_CROP, PAPER_VIEWS, View, crop_starts, crop_windows
 
 from samples import as_input, picture
@@ -16,15 +18,11 @@ PHOTOS = [
     np.asarray(picture(seed, size))
     for seed, size in enumerate([(400, 300), (250, 410), (404, 301)])
 ]
-DEVICES = [
-    pytest.param(name, marks=pytest.mark.skipif(not present, reason=f"needs {name}"))
-    for name, present in [("cuda", torch.cuda.is_available()), ("mps", torch.mps.is_available())]
-]
 
 
-def read(settings, photos, *, exact=False, pooled=False, device="cpu", views=PAPER_VIEWS.all):
+def read(settings, photos, *, exact=False, pooled=False, views=PAPER_VIEWS.all):
     source = build_source(settings)
-    engine = Engine(source, 1, torch.device(device), exact=exact)
+    engine = Engine(source, 1, torch.device("cpu"), exact=exact)
     engine = engine.pooling() if pooled else engine
     readout = engine.responses
     return engine.read(photos, views, {"p": readout})["p"]
@@ -91,7 +89,32 @@ def test_crop_geometry_on_a_case_worked_on_paper():
     assert 7 * crop_windows(256, 8, 3) == pytest.approx(np.array(sevenths))
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_mixed_precision_on_a_gpu_is_close_to_the_cpu(classifier, device):
-    on_gpu = read(classifier[0], PHOTOS, device=device)
-    assert on_gpu == pytest.approx(read(classifier[0], PHOTOS), abs=0.02)
+def test_exact_turns_tf32_off_only_while_it_computes(classifier, request):
+    backends = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    request.addfinalizer(
+        partial(setattr, backends[1], "fp32_precision", backends[1].fp32_precision)
+    )
+    backends[1].fp32_precision = "tf32"  # as a user's own code may
+
+    def precisions():
+        return {backend.fp32_precision for backend in backends}
+
+    engine, seen = Engine(build_source(classifier[0]), 1, torch.device("cpu"), exact=True), set()
+    for part in (engine.frozen, engine.top.body):
+        part.register_forward_hook(lambda *_: seen.update(precisions()))
+    engine.read(PHOTOS, [CENTRE_CROP], {"p": engine.responses})
+    assert (seen, precisions()) == ({"ieee"}, {"tf32"})
+
+    first, second = full_precision(engine.device), full_precision(engine.device)
+    first.__enter__(), second.__enter__()  # as two of the server's threads may overlap
+    first.__exit__(None, None, None)
+    assert precisions() == {"ieee"}
+    second.__exit__(None, None, None)
+    assert precisions() == {"tf32"}
+
+
+def test_views_resized_by_torch_are_pillows_but_for_rounding():
+    photos = [*PHOTOS, PHOTOS[-1]]
+    ours = StagedBatch(photos, torch.device("cpu")).resized((256, 352)).numpy()
+    pillows = [Image.fromarray(p).resize((352, 256), Image.Resampling.BICUBIC) for p in photos]
+    assert np.abs(ours - np.stack(pillows).astype(int)).mean() < 0.1

@@ -3,7 +3,10 @@
 import errno
 import multiprocessing
 import os
+import shutil
 import signal
+import threading
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -14,6 +17,7 @@ from os2e.errors import DamagedError, UserError
 from os2e.features.filling import Writer
 from os2e.features.store import FeatureStore, Table
 from os2e.files import storage
+from os2e.parallel import ahead
 
 KEY, OTHER = "a" * 64, "b" * 64
 
@@ -129,3 +133,34 @@ def test_nothing_is_stored_of_a_file_that_changed_while_it_was_read(tmp_path):
     (tmp_path / "1").write_text("another")
     writer.flush()
     assert table(tmp_path / "features").has(items.digests()).tolist() == [False, True]
+
+
+class Bucket:
+    """A remote folder whose downloads wait for each other, in twos."""
+
+    def __init__(self, folder):
+        self.folder, self.fetched, self.pair = folder, [], threading.Barrier(2, timeout=60)
+
+    def stamps(self):
+        return {file.name: "" for file in self.folder.iterdir()}
+
+    def download(self, name, file):
+        self.pair.wait()
+        self.fetched.append(name)
+        shutil.copy(self.folder / name, file)
+
+
+def test_a_remote_tables_shards_come_side_by_side_and_once_however_many_read(tmp_path):
+    for start in range(0, 40, 10):
+        append(tmp_path / "bucket", range(start, start + 10))
+    bucket = Bucket(tmp_path / "bucket")
+    remote = FeatureStore(tmp_path / "cache", bucket).tables([KEY])[KEY]
+    list(ahead(partial(assert_right, remote), [range(40)] * 4, threads=4))
+    assert sorted(bucket.fetched) == sorted(bucket.stamps())
+
+
+def test_pixels_of_any_shapes_come_back_as_they_were(tmp_path):
+    rng = np.random.default_rng(0)
+    photos = {str(n): rng.integers(256, size=(n, 9 - n, 3), dtype=np.uint8) for n in range(1, 9)}
+    FeatureStore(tmp_path).append(KEY, photos, "me")
+    assert all(map(np.array_equal, table(tmp_path).read(list(photos)), photos.values()))
