@@ -4,8 +4,11 @@ BIN := .venv/bin
 DRAWN := drawn-photos
 
 SERVERS := .venv/servers
+GPU_KIT := .gpu-kit.tar.gz
+# gpu-check does not import these, but their versions are part of the feature store's keys.
+ONLY_VERSIONS := imagecodecs openvino
 
-.PHONY: install run test test-cluster lint bench gpu-kit vocabularies
+.PHONY: install run test test-cluster lint bench gpu-check gpu-kit vocabularies
 
 install: .venv/installed
 
@@ -46,14 +49,29 @@ bench: .venv/peers-installed
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	touch $@
 
-# What benchmarks/gpu.py needs on a machine that has torch and timm, and no way to download more.
+# Every GPU test, then the speeds beside timm on all cores and on a pod's two. It runs under PYTHON,
+# not in .venv, and takes the libraries that are missing there from any kit.
+gpu-check:
+	@set -e; kit=$$(mktemp -d); trap 'rm -rf "$$kit"' EXIT; \
+	if test -f $(GPU_KIT); then tar -xzf $(GPU_KIT) -C "$$kit"; fi; \
+	export PYTHONPATH="$$PWD:$$kit" PYTHONUNBUFFERED=1; \
+	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("there is no GPU here")'; \
+	$(PYTHON) -m pytest --noconftest --quiet tests/gpu; \
+	$(PYTHON) benchmarks/gpu.py $(ARGS); \
+	OMP_NUM_THREADS=2 taskset --cpu-list 0,1 $(PYTHON) benchmarks/gpu.py $(ARGS)
+
+# What gpu-check needs on a machine with no downloads, beyond torch and the usual scientific stack.
+# If it lacks that too: ALSO="pyarrow pytest scipy threadpoolctl tifffile".
 GPU_PYTHON ?= 3.12
 gpu-kit: install
-	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --only-binary :all: \
-		--python-version $(GPU_PYTHON) imagecodecs pillow-heif pyarrow pydantic pyvips pyvips-binary \
-		rawpy scipy threadpoolctl tifffile
-	@# They are not imported, but their versions are part of the feature store's keys.
-	$(BIN)/python -m pip install --quiet --upgrade --target .gpu-kit --no-deps open-clip-torch openvino
+	@set -e; kit=$$(mktemp -d); trap 'rm -rf "$$kit"' EXIT; \
+	fetch="$(BIN)/python -m pip install --quiet --no-compile --python-version $(GPU_PYTHON)"; \
+	$$fetch --no-deps --target "$$kit" $(ONLY_VERSIONS); \
+	find "$$kit" -mindepth 1 -maxdepth 1 ! -name '*.dist-info' -exec rm -r {} +; \
+	$$fetch --no-deps --target "$$kit" cffi pillow-heif pycparser pyvips \
+		pyvips-binary rawpy 'timm<1.1'; \
+	$$fetch --only-binary :all: --upgrade --target "$$kit" pydantic $(ALSO); \
+	tar -czf $(GPU_KIT) -C "$$kit" .
 
 # After a change to a built-in vocabulary: its embeddings, which ship so that no user computes them.
 vocabularies: install

@@ -1,199 +1,242 @@
-"""Photos a second on a GPU, beside timm with a DataLoader, bfloat16 and channels-last.
+"""Photos a second on a GPU, beside timm, on the cores that this process may use.
 
-    python benchmarks/gpu.py [--model resnet50] [--photos 1024] [--batch 64] [--device cuda]
+    python benchmarks/gpu.py [feed] [training] [six-views] [quick] [--photos N] [--data FOLDER]
 
-It needs neither KFP, MLflow nor a download: the weights are random and the pictures are blotches,
-so it says nothing about accuracy. `make gpu-kit` fetches the libraries that a machine with only
-torch and timm lacks.
+It needs neither KFP, MLflow nor a download: the weights are random, and without --data the
+pictures are blotches, so it says nothing about accuracy. Loading the networks is not timed.
+With --s3 s3://BUCKET/PREFIX, where it writes, the feed is timed from S3 too.
 """
 
 import argparse
+import copy
 import os
-import statistics
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
-sys.path += [str(Path(__file__).resolve().parents[1] / name) for name in ("", ".gpu-kit")]
+sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 import numpy as np
-import timm
 import torch
-from PIL import Image
 
-from os2e.backbones.card import SourceCard
-from os2e.backbones.devices import crops_per_pass
-from os2e.backbones.engine import Engine, Readout
-from os2e.backbones.heads import Head
-from os2e.backbones.sources import Source
-from os2e.backbones.views import CENTRE_CROP, PAPER_VIEWS
-from os2e.data.dataset import Dataset, Item
-from os2e.data.settings import PhotoSettings
-from os2e.features.filling import StoredFeatures, Writer, fill
-from os2e.features.photos import PhotoExtractor
-from os2e.features.settings import BackboneSettings, StreamFeatures
+from os2e.backbones.engine import Engine, open_engine
+from os2e.backbones.views import CENTRE_CROP, PAPER_VIEWS, View, ViewSettings
+from os2e.features.filling import StoredFeatures
 from os2e.features.store import FeatureStore
 from os2e.features.stored_photos import StoredPhotos
-from os2e.media.decoding import decode
-from os2e.parallel import ahead
+from os2e.files import storage
+from os2e.inference.recogniser import Recogniser
+from os2e.parallel import THREADS
 from os2e.transfer.crops import cached_crops, random_crops
 from os2e.transfer.settings import TrainingSettings
 from os2e.transfer.training import Examples, finetune
 
+import timm_loops
 from command import home
+from random_models import (
+    EVENTS,
+    filled,
+    kept,
+    random_head,
+    write_bundle,
+    write_pictures,
+    write_source,
+)
 
-EVENTS, EPOCHS = 8, 4
-STREAM = "objects"
-
-
-def engine_of(model: str, blocks: int | str, device: torch.device) -> tuple[Engine, Head]:
-    network, half = timm.create_model(model, num_classes=0).eval(), (0.5, 0.5, 0.5)
-    card = SourceCard(
-        origin="", licence="", architecture=model, arguments={}, mean=half, std=half,
-        concepts=[], concept_ids=[],
-    )  # fmt: skip
-    head = Head(0.01 * torch.randn(EVENTS, network.num_features), torch.zeros(EVENTS), unit=True)
-    return Engine(Source(card, network, head), blocks, device), head.to(device)
-
-
-def plain_crops(file: str, ratios: tuple[str, ...]) -> np.ndarray:
-    """The paper's nine crops at each of three sizes: uint8 (crops, 224, 224, 3)."""
-    image, crops = Image.open(file).convert("RGB"), []
-    for ratio in ratios:
-        for size in (256, 384, 512):
-            scaled = [round(side * size / min(image.size)) for side in image.size]
-            width, height = scaled if ratio == "keep" else (size, size)
-            resized = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
-            for y in (0, (height - 224) // 2, height - 224):
-                crops += [
-                    resized[y : y + 224, x : x + 224] for x in (0, (width - 224) // 2, width - 224)
-                ]
-    return np.stack(crops)
+EPOCHS, SIDE, STREAM = 4, 256, "objects"
+QUICK = ("vit_base_patch32_clip_quickgelu_224", "vit_base_patch16_siglip_224")
 
 
-def stored_photos(engine: Engine, files: list[str], blocks: int | str) -> StoredPhotos:
-    """Fill the home's store: with the pixels if all blocks are trained, else with activations."""
-    cached, store = blocks != "all", FeatureStore()
-    backbone = BackboneSettings(trained_blocks=blocks, device="auto", exact=False, int8=False)
-    kept = StreamFeatures(
-        backbone=backbone,
-        views=[CENTRE_CROP] * cached,
-        activations=cached,
-        pixels_side_px=None if cached else 256,
-    )
-    extractor = PhotoExtractor({STREAM: engine}, {STREAM: kept}, PhotoSettings().short_side_px)
-    dataset = Dataset(items=[Item(file, location=file) for file in files]).digested()
-    references = fill(Writer(store), extractor, dataset.items)
-    return StoredPhotos(StoredFeatures(store, references), STREAM, dataset.digests())
+class Idle(torch.nn.Module):
+    """A network that does nothing: its features are a crop's first pixel."""
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return images[:, :, 0, 0]
 
 
-def os2e_training(
-    model: str, device: torch.device, files: list[str], batch: int, blocks: int | str
-) -> None:
-    """Hashing the photos and filling an empty feature store are part of the time."""
-    (engine, head), rows = engine_of(model, blocks, device), np.arange(len(files))
-    with home(fresh=True):
-        photos = stored_photos(engine, files, blocks)
-        crops = random_crops(engine, photos)
-        if blocks != "all":
+@dataclass
+class Bench:
+    scratch: Path
+    files: list[str]
+    device: torch.device
+    model: str
+    vits: list[str]
+    batch: int
+    turns: int
+    s3: str | None
+
+    def feed(self) -> None:
+        """Random crops, as far as the network's input, through the real training loop."""
+        engine = self.engine("all")
+        train = partial(self.train, engine, Idle(), 3)
+        stored = self.stored(engine)
+        ours = {
+            "os2e": partial(train, stored),
+            "os2e, filling the store too": lambda: train(self.stored(engine)),
+        }
+        self.race("Feed from disk", ours | self.timm_feeds(self.files, self.shrunk), EPOCHS)
+        if not self.s3:
+            return
+        from os2e.tracking.remotes import located
+
+        remote = located(f"{self.s3}/features", self.scratch, "")[1]
+        for file in stored.features.store.folder.iterdir():
+            remote.upload(file, file.name)
+        uploaded = [[f"{self.s3}{file}" for file in each] for each in (self.files, self.shrunk)]
+        for file, location in zip(self.files + self.shrunk, np.ravel(uploaded), strict=True):
+            storage.write(str(location), Path(file).read_bytes())
+
+        def with_empty_cache() -> None:
+            with TemporaryDirectory(dir=self.scratch) as cache:
+                store = FeatureStore(Path(cache), remote)
+                features = StoredFeatures(store, stored.features.references)
+                train(StoredPhotos(features, STREAM, stored.digests))
+
+        ours = {"os2e, with an empty cache": with_empty_cache}
+        self.race("Feed from S3", ours | self.timm_feeds(*uploaded), EPOCHS)
+
+    def training(self) -> None:
+        whole, last = self.engine("all"), self.engine(1)
+        width = whole.head.weight.shape[1]
+        train_whole, train_last = (partial(self.train, e, e.top, width) for e in (whole, last))
+        contenders = {
+            "os2e, all blocks": partial(train_whole, self.stored(whole)),
+            "os2e, all blocks, filling the store too": lambda: train_whole(self.stored(whole)),
+            "os2e, last block, cached, filling too": lambda: train_last(self.stored(last)),
+        }
+        for name, batches in self.timm_batches(self.files, self.shrunk).items():
+            contenders[name] = timm_loops.training(self.model, batches, self.device)
+        self.race(f"Training {self.model}", contenders, EPOCHS)
+
+    def six_views(self) -> None:
+        files, streams = self.files[: -(-len(self.files) // 2)], {STREAM: (self.source, 1, None)}
+        model = self.recogniser(streams, PAPER_VIEWS, pooled=True)
+        separate = self.recogniser(streams, PAPER_VIEWS)
+        peer = timm_loops.prediction([self.model], timm_loops.paper_crops, files, self.device)
+        contenders = {
+            "os2e, crops pooled from six views": partial(model.predict, files),
+            "os2e, 54 crops": partial(separate.predict, files),
+            "timm, 54 crops": peer,
+        }
+        self.race(f"Predicting with {self.model}", contenders, len(files) / len(self.files))
+
+    def quick(self) -> None:
+        """The default preset's two networks, each on its own view of every photo."""
+        streams, filling = {}, {}
+        for name, vit, ratio in zip((STREAM, "scenes"), self.vits, ("keep", "square"), strict=True):
+            streams[name] = (source := write_source(self.scratch / name, vit), "mlp", (ratio,))
+            filling[name] = open_engine(source, "mlp", self.device.type), kept(View(ratio, 224, 1))
+        model, crops = self.recogniser(streams, ViewSettings()), timm_loops.centre_and_square
+        contenders = {
+            "os2e, filling the store": partial(self.filled, filling, 224),
+            "os2e, predicting": partial(model.predict, self.files),
+            "timm": timm_loops.prediction(self.vits, crops, self.files, self.device),
+        }
+        self.race("The networks of `quick`", contenders, 1)
+
+    @cached_property
+    def source(self) -> Path:
+        return write_source(self.scratch / "source", self.model)
+
+    @cached_property
+    def shrunk(self) -> list[str]:
+        return timm_loops.shrunk_copies(self.files, self.scratch / "shrunk", SIDE)
+
+    def engine(self, blocks: int | str) -> Engine:
+        return open_engine(self.source, blocks, self.device.type)
+
+    def recogniser(self, streams: dict, views: ViewSettings, pooled: bool = False) -> Recogniser:
+        bundle = write_bundle(Path(mkdtemp(dir=self.scratch)), streams, views, pooled=pooled)
+        return Recogniser(bundle, device=self.device.type)
+
+    def filled(self, streams: dict, side: int) -> tuple[StoredFeatures, list[str]]:
+        """Into an empty store, and with no file's digest known."""
+        with home(fresh=True):
+            return filled(FeatureStore(Path(mkdtemp(dir=self.scratch))), streams, self.files, side)
+
+    def stored(self, engine: Engine) -> StoredPhotos:
+        """The pixels if all blocks are trained, else the frozen part's activations."""
+        features = kept(CENTRE_CROP) if len(engine.frozen) > 1 else kept(pixels_side_px=SIDE)
+        stored, digests = self.filled({STREAM: (engine, features)}, SIDE)
+        return StoredPhotos(stored, STREAM, digests)
+
+    def train(self, engine: Engine, top: torch.nn.Module, width: int, photos: StoredPhotos) -> None:
+        rows, crops = np.arange(len(self.files)), random_crops(engine, photos)
+        if len(engine.frozen) > 1:
             crops = cached_crops(engine, photos, [CENTRE_CROP])
-        examples = Examples(crops, rows, rows % EVENTS)
-        settings = TrainingSettings(epochs=EPOCHS, batch_size=batch)
-        finetune(engine.top, head, examples, None, settings, learning_rate=1e-4, seed=0)
+        settings = TrainingSettings(epochs=EPOCHS, batch_size=self.batch)
+        head, examples = random_head(EVENTS, width), Examples(crops, rows, rows % EVENTS)
+        head.to(self.device)
+        finetune(copy.deepcopy(top), head, examples, None, settings, learning_rate=1e-4, seed=0)
+
+    def timm_batches(self, files: list[str], shrunk: list[str]) -> dict[str, Callable]:
+        lists = {"timm, from copies shrunk beforehand": shrunk, "timm": files}
+        return {
+            name: timm_loops.training_batches(each * EPOCHS, SIDE, self.batch, self.device)
+            for name, each in lists.items()
+        }
+
+    def timm_feeds(self, files: list[str], shrunk: list[str]) -> dict[str, Callable]:
+        return {
+            name: lambda batches=batches: deque(batches(), maxlen=0)
+            for name, batches in self.timm_batches(files, shrunk).items()
+        }
+
+    def race(self, title: str, contenders: dict[str, Callable], passes: float) -> None:
+        """Medians of the turns after one that warms up. The last contender is the peer."""
+        seconds = {name: [] for name in contenders}
+        for _ in range(1 + self.turns):
+            for name, work in contenders.items():
+                start = time.perf_counter()
+                work()
+                if self.device.type == "cuda":
+                    torch.cuda.synchronize()
+                seconds[name].append(time.perf_counter() - start)
+        print(title)
+        peer = np.array(list(seconds.values())[-1][1:])
+        for name, (first, *times) in seconds.items():
+            count, ratio = passes * len(self.files), np.median(peer / times)
+            rates = f"{count / np.median(times):8.0f} photos/s ({count / first:6.0f} at first)"
+            print(f"  {name:42}{rates} {ratio:5.1f}×", flush=True)
 
 
-def os2e_prediction(model: str, device: torch.device, files: list[str]) -> None:
-    (engine, head), size = engine_of(model, 1, device), crops_per_pass(device)
-    for start in range(0, len(files), size):
-        photos = list(ahead(lambda file: decode(file, 512), files[start : start + size]))
-        engine.pooling().read(
-            photos, PAPER_VIEWS.all, {"": Readout(engine.top, head.probabilities)}
-        )
+ROWS = {
+    "feed": Bench.feed,
+    "training": Bench.training,
+    "six-views": Bench.six_views,
+    "quick": Bench.quick,
+}
 
 
-def _loader(files: list[str], collate: Callable, size: int, **options: bool) -> object:
-    workers = min(os.cpu_count(), 16)
-    return torch.utils.data.DataLoader(
-        files, size, collate_fn=collate, num_workers=workers, persistent_workers=True,
-        pin_memory=torch.cuda.is_available(), **options,
-    )  # fmt: skip
-
-
-def _augmented(prepare: Callable, files: list[str]) -> torch.Tensor:
-    return torch.stack([prepare(Image.open(file)) for file in files])
-
-
-def _cropped(files: list[str]) -> torch.Tensor:
-    return torch.from_numpy(np.concatenate([plain_crops(f, ("keep", "square")) for f in files]))
-
-
-def timm_training(model: str, device: torch.device, files: list[str], batch: int) -> None:
-    network = timm.create_model(model, num_classes=EVENTS)
-    optimizer = torch.optim.AdamW(
-        network.to(device, memory_format=torch.channels_last).parameters()
-    )
-    prepare = timm.data.create_transform(224, is_training=True, color_jitter=None)
-    loader = _loader(files, partial(_augmented, prepare), batch, shuffle=True)
-    for images in (each for _ in range(EPOCHS) for each in loader):
-        images = images.to(device, non_blocking=True, memory_format=torch.channels_last)
-        labels = torch.arange(len(images), device=device) % EVENTS
-        with torch.autocast(device.type, torch.bfloat16, enabled=device.type != "cpu"):
-            torch.nn.functional.cross_entropy(network(images), labels).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
-
-@torch.no_grad()
-def timm_prediction(model: str, device: torch.device, files: list[str]) -> None:
-    network = timm.create_model(model, num_classes=EVENTS).eval()
-    network.to(device, memory_format=torch.channels_last)
-    for crops in _loader(files, _cropped, 4):
-        images = crops.to(device, non_blocking=True).permute(0, 3, 1, 2) / 127.5 - 1
-        with torch.autocast(device.type, torch.bfloat16, enabled=device.type != "cpu"):
-            network(images).softmax(dim=1).view(-1, 54, EVENTS).mean(dim=1).cpu()
-
-
-def race(contenders: dict[str, Callable], photos: int, *arguments: object) -> None:
-    """Four turns each, of which the first only warms up. The last contender is the peer."""
-    seconds = {name: [] for name in contenders}
-    for _ in range(4):
-        for name, work in contenders.items():
-            start = time.perf_counter()
-            work(*arguments)
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()
-            seconds[name].append(time.perf_counter() - start)
-    peer = np.array(list(seconds.values())[-1][1:])
-    for name, (_, *times) in seconds.items():
-        rate, ratio = photos / statistics.median(times), np.median(peer / times)
-        print(f"{name:36} {rate:8.1f} photos/s  {ratio:5.1f}×", flush=True)
-
-
-def main(model: str, photos: int, batch: int, device: str) -> None:
+def main(rows: list[str], photos: int, data: Path | None, device: str, **options: object) -> None:
     if device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("there is no GPU here; --device cpu tries the script itself")
-    with TemporaryDirectory() as scratch:
-        files = [f"{scratch}/{number}.jpg" for number in range(photos)]
-        for number, file in enumerate(files):
-            blotches = np.random.default_rng(number).integers(0, 256, (48, 64, 3), dtype=np.uint8)
-            Image.fromarray(blotches).resize((1024, 768)).save(file, quality=90)
-        trainers = {
-            "training: os2e, last block, cached": partial(os2e_training, blocks=1),
-            "training: os2e, all blocks": partial(os2e_training, blocks="all"),
-            "training: timm": timm_training,
-        }
-        race(trainers, EPOCHS * photos, model, torch.device(device), files, batch)
-        predictors = {"six views: os2e": os2e_prediction, "54 crops: timm": timm_prediction}
-        race(predictors, photos // 2, model, torch.device(device), files[: photos // 2])
+    if unknown := set(rows) - ROWS.keys():
+        raise SystemExit(f"there is no row {min(unknown)}; choose among {', '.join(ROWS)}")
+    with TemporaryDirectory() as scratch, home(fresh=True):
+        files = sorted(map(os.path.abspath, data.rglob("*.jpg")))[:photos] if data else []
+        files = files or write_pictures(Path(scratch), photos)
+        name = torch.cuda.get_device_name() if device == "cuda" else device
+        print(f"\n{name}, {THREADS} cores, torch {torch.__version__}, {len(files)} photos")
+        bench = Bench(Path(scratch), files, torch.device(device), **options)
+        for row in rows or ROWS:
+            ROWS[row](bench)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("rows", nargs="*")
     parser.add_argument("--model", default="resnet50", help="a ResNet of timm")
-    parser.add_argument("--photos", type=int, default=1024)
-    parser.add_argument("--batch", type=int, default=64)
+    parser.add_argument("--vits", nargs=2, default=QUICK, help="in place of the default preset's")
+    parser.add_argument("--photos", type=int, default=1024 if THREADS <= 4 else 2048)
+    parser.add_argument("--data", type=Path, help="a folder of JPEGs")
+    parser.add_argument("--batch", type=int, default=256)
+    parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--s3")
     main(**vars(parser.parse_args()))

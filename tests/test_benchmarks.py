@@ -19,8 +19,10 @@ SCRIPTS = [*sorted(BENCHMARKS.glob("*.py")), BENCHMARKS.parent / "docker" / "bak
 BARE = """
 import runpy, sys
 sys.modules |= dict.fromkeys(["kfp", "mlflow", "boto3", "botocore", "open_clip", "openpyxl"])
-sys.modules |= dict.fromkeys(["av", "cv2", "numba", "sklearn"])
-sys.argv = ["gpu.py", "--device", "cpu", "--model", "test_resnet", "--photos", "2", "--batch", "2"]
+sys.modules |= dict.fromkeys(["av", "cv2", "imagecodecs", "numba", "openvino", "sklearn"])
+runpy.run_path("../tests/gpu/test_devices.py")
+sys.argv = ["gpu.py", "--device", "cpu", "--model", "test_resnet", "--vits", "test_vit", "test_vit"]
+sys.argv += ["--photos", "2", "--batch", "2", "--turns", "1"]
 runpy.run_path("gpu.py", run_name="__main__")
 """
 
@@ -38,8 +40,7 @@ def test_what_a_script_imports_from_os2e_exists(script):
             assert [name for name in names if not hasattr(module, name)] == [], node.module
 
 
-def test_constructed_photos_are_distinct_and_fill_every_class(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(BENCHMARKS)
+def test_constructed_photos_are_distinct_and_fill_every_class(tmp_path):
     write_photos(tmp_path / "real", numbered(["polo", "rowing"], 2))
     variants = importlib.import_module("constructed").Variants(tmp_path / "real", 3)
     variants.write(tmp_path / "made", range(30))
@@ -48,9 +49,9 @@ def test_constructed_photos_are_distinct_and_fill_every_class(tmp_path, monkeypa
     assert len({Path(photo.location).read_bytes() for photo in photos}) == 30
 
 
-def test_the_gpu_benchmark_runs_without_the_pipelines_libraries():
+def test_the_gpu_check_runs_without_the_pipelines_libraries():
     lines = subprocess.check_output([sys.executable, "-c", BARE], cwd=BENCHMARKS, text=True)
-    assert lines.count("photos/s") == 5
+    assert lines.count("photos/s") == 15
 
 
 def test_the_uiuc_table_has_70_training_and_60_test_photos_a_class(tmp_path):
