@@ -56,9 +56,10 @@ gpu-check:
 	if test -f $(GPU_KIT); then tar -xzf $(GPU_KIT) -C "$$kit"; fi; \
 	export PYTHONPATH="$$PWD:$$kit" PYTHONUNBUFFERED=1; \
 	$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("there is no GPU here")'; \
-	$(PYTHON) -m pytest --noconftest --quiet tests/gpu; \
+	$(PYTHON) -m pytest --noconftest --quiet tests/gpu || failed=1; \
 	$(PYTHON) benchmarks/gpu.py $(ARGS); \
-	OMP_NUM_THREADS=2 taskset --cpu-list 0,1 $(PYTHON) benchmarks/gpu.py $(ARGS)
+	OMP_NUM_THREADS=2 taskset --cpu-list 0,1 $(PYTHON) benchmarks/gpu.py $(ARGS); \
+	test -z "$$failed" || { echo "GPU tests failed: see above"; exit 1; }
 
 # What gpu-check needs on a machine with no downloads, beyond torch and the usual scientific stack.
 # If it lacks that too: ALSO="pyarrow pytest scipy threadpoolctl tifffile".

@@ -233,7 +233,7 @@ if __name__ == "__main__":
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--model", default="resnet50", help="a ResNet of timm")
     parser.add_argument("--vits", nargs=2, default=QUICK, help="in place of the default preset's")
-    parser.add_argument("--photos", type=int, default=1024 if THREADS <= 4 else 2048)
+    parser.add_argument("--photos", type=int, default=512 if THREADS <= 4 else 2048)
     parser.add_argument("--data", type=Path, help="a folder of JPEGs")
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--turns", type=int, default=3)

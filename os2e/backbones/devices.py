@@ -92,7 +92,8 @@ def within_memory(work: Callable[[], T], device: torch.device) -> T:
         try:
             return work()
         except RuntimeError as error:
-            if "out of memory" not in str(error):  # MPS has no class of error for it
+            # MPS has no class of error for it, nor have cuBLAS and cuDNN for their own memory.
+            if "out of memory" not in str(error) and "ALLOC_FAILED" not in str(error):
                 raise
         if (crops := crops_per_pass(device)) == 1:
             raise UserError(

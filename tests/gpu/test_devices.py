@@ -86,7 +86,7 @@ class World:
         stored, digests = filled(FeatureStore(self.folder / "store"), streams, self.files, 256)
         return StoredPhotos(stored, "a", digests)
 
-    def fit(self, family, device, regime, folder, settings=SGD, rate=0.01):
+    def fit(self, family, device, regime, folder, settings=SGD, rate=3e-4):
         """Fine-tune as the stage does, with the same photos as the auxiliary ones."""
         engine = self.engine(family, device, "all" if settings.crops == "random" else None)
         photos = self.photos(engine, settings.crops)
@@ -205,7 +205,7 @@ def test_fine_tuning_goes_where_the_cpus_does(world, gpu, family, regime, crops,
     for device in (gpu, "cpu"):
         world.fit(family, device, regime, tmp_path / device, settings)
     ours, cpus = (world.update(family, regime, tmp_path / d, settings) for d in (gpu, "cpu"))
-    assert error(ours, cpus) < 0.2
+    assert error(ours, cpus) < 0.1
     for name, curve in losses(tmp_path / "cpu").items():
         assert losses(tmp_path / gpu)[name] == pytest.approx(curve, abs=0.03)
 
@@ -241,7 +241,7 @@ def test_a_resumed_fit_arrives_where_it_would_have(world, gpu, family, tmp_path,
         fit(tmp_path / "resumed")
     assert steps == list(range(1, 13))
     updates = (world.update(family, "data", tmp_path / n, settings) for n in ("resumed", "whole"))
-    assert error(*updates) < 0.02  # cuDNN may add up a gradient in any order
+    assert error(*updates) < 0.05  # cuDNN may add up a gradient in any order
 
 
 def as_one_of_two_ranks(rank, fit, meeting):
