@@ -166,10 +166,10 @@ class Bench:
         return StoredPhotos(stored, STREAM, digests)
 
     def train(self, engine: Engine, top: torch.nn.Module, width: int, photos: StoredPhotos) -> None:
-        rows, crops = np.arange(len(self.files)), random_crops(engine, photos)
+        rows, kind, crops = np.arange(len(self.files)), "random", random_crops(engine, photos)
         if len(engine.frozen) > 1:
-            crops = cached_crops(engine, photos, [CENTRE_CROP])
-        settings = TrainingSettings(epochs=EPOCHS, batch_size=self.batch)
+            kind, crops = "cached", cached_crops(engine, photos, [CENTRE_CROP])
+        settings = TrainingSettings(crops=kind, epochs=EPOCHS, batch_size=self.batch)
         head, examples = random_head(EVENTS, width), Examples(crops, rows, rows % EVENTS)
         head.to(self.device)
         finetune(copy.deepcopy(top), head, examples, None, settings, learning_rate=1e-4, seed=0)

@@ -132,6 +132,9 @@ def finetune(
     batches, to_read = tee(islice(every, log.steps_done, steps))
     drawn = ((places[part], seeds[part]) for places, seeds in to_read for part in passes)
     inputs = ahead(objective.read, drawn, depth=_PASSES_AHEAD)
+    if device.type == "cpu" and settings.crops == "cached":
+        # There is next to nothing to read, and on a busy machine one more thread stalls OpenMP's.
+        inputs = map(objective.read, drawn)
     for step, (places, seeds) in enumerate(batches, log.steps_done):
         optimizer.param_groups[0]["lr"] = learning_rate * SCHEDULES[settings.schedule](step, steps)
         torch.manual_seed(int(seeds[rank]))  # for dropout

@@ -116,7 +116,7 @@ def reads(monkeypatch):
 
 
 def test_the_training_thread_reads_neither_event_nor_auxiliary_photos(train, reads):
-    train("data", 0.5)
+    train("data", 0.5, PAPER_LIKE.model_copy(update={"crops": "random"}))
     assert [count for _, count in reads] == [6] * 2 * 3
     assert threading.current_thread() not in dict(reads)
 
