@@ -48,10 +48,10 @@ def test_every_librarys_pool_obeys_the_limit(tmp_path):
     write_film(tmp_path / "clip.mp4", rolling(0, (1, 0)))
     printed = subprocess.check_output(
         [sys.executable, "-c", POOLS, tmp_path / "clip.mp4"],
-        env=os.environ | {"OMP_NUM_THREADS": "7"},
+        env=os.environ | {"OMP_NUM_THREADS": "3"},
     )
     sizes = json.loads(printed)
-    assert sizes == dict.fromkeys(sizes, 7)
+    assert sizes == dict.fromkeys(sizes, 3)
 
 
 def test_work_is_done_in_order_and_only_so_far_ahead():

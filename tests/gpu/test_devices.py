@@ -134,7 +134,6 @@ def error(found, expected):
     """Relative, in the Euclidean norm."""
     found, expected = np.asarray(found, np.float64), np.asarray(expected, np.float64)
     assert found.shape == expected.shape
-    print("ERR", np.linalg.norm(found - expected) / np.linalg.norm(expected))
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 

@@ -21,7 +21,7 @@ from os2e.media.formats.raster import (
 )
 from os2e.parallel import THREADS
 
-pillow_heif.register_heif_opener(decode_threads=THREADS)
+pillow_heif.register_heif_opener(decode_threads=min(THREADS, 4))  # its default, or fewer
 AvifImagePlugin.DEFAULT_MAX_THREADS = THREADS
 # Pillow's own limit is below that of real cameras (pixel-shift files reach 400 megapixels).
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
