@@ -1,7 +1,7 @@
 # One image runs the pipeline's tasks, the MLflow server and `os2e serve`. See docs/deploy.md.
 #
-#   docker build -f docker/Dockerfile -t os2e:0.4.0 .
-#   docker build -f docker/Dockerfile -t os2e:0.4.0-cuda --build-arg VARIANT=cuda .
+#   docker build -f docker/Dockerfile -t os2e:0.5.0 .
+#   docker build -f docker/Dockerfile -t os2e:0.5.0-cuda --build-arg VARIANT=cuda .
 
 # Any Linux with glibc, Python 3.11 and its venv module. PyTorch's wheels bring their own CUDA.
 ARG BASE=docker.io/library/python:3.11.14-slim-bookworm

@@ -19,7 +19,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: task-user
-          image: os2e:0.4.0
+          image: os2e:0.5.0
           command: [python3, /etc/mlflow/task_user.py]
           envFrom:
             - secretRef: {name: os2e-postgres}
@@ -42,7 +42,7 @@ spec:
             - {name: tmp, mountPath: /tmp}
       containers:
         - name: mlflow
-          image: os2e:0.4.0
+          image: os2e:0.5.0
           command:
             - mlflow
             - server

@@ -20,7 +20,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: serve
-          image: os2e:0.4.0
+          image: os2e:0.5.0
           command: [os2e, serve, $(MODEL), --host=0.0.0.0, --port=8000]
           envFrom:
             - secretRef: {name: os2e-mlflow}
