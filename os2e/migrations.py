@@ -19,6 +19,11 @@ _MEANT_IN_0_1: Tree = {
     "fusion": {"prune": False},
     "package": {"shortcuts": []},
 }
+_DETECTION_SECTIONS_OF_0_4 = {
+    "version", "pipeline", "seed", "device", "test", "feature_files", "background",
+    "max_unreadable", "streams", "clips", "kernel", "learner",
+}  # fmt: skip
+_MEANT_IN_DETECTION: Tree = {"clips": {"int8": False}, "learner": {"blend": False}}
 
 
 def manifest_file(bundle: Path, name: str) -> Path:
@@ -28,17 +33,32 @@ def manifest_file(bundle: Path, name: str) -> Path:
 
 def upgraded_manifest(stored: Tree) -> Tree:
     """A bundle's manifest. Before format 4, "none of these" and the early exit had fewer cues."""
+    tree = _one_format(stored)
+    if tree["kind"] == "detector":
+        return _upgraded_detector(tree)
     if stored["format_version"] >= 4:
         return stored
-    tree = {**_one_format(stored), "format_version": 4}
-    if tree["kind"] == "detector":
-        return tree
+    tree = {**tree, "format_version": 4}
     shortcuts = dict(tree["shortcuts"])
     if early := shortcuts.get("early_exit"):
         shortcuts["early_exit"] = _with_named_cues(early)
     if (threshold := shortcuts.pop("exit_threshold", None)) is not None:
         shortcuts["exit_rule"] = {"threshold": threshold, "against": "all"}
     return {**_with_named_cues(tree), "shortcuts": shortcuts}
+
+
+def _upgraded_detector(stored: Tree) -> Tree:
+    """Before format 5, a detector scored a clip whole and in floats, and had NIST's thresholds."""
+    if stored["format_version"] >= 5:
+        return stored
+    return {
+        **stored,
+        "format_version": 5,
+        "nist_thresholds": stored["thresholds"],
+        "temperatures": [1.0] * len(stored["events"]),
+        "has_familiarity": False,
+        "clips": stored["clips"] and {**stored["clips"], "int8": False},
+    }
 
 
 def _with_named_cues(path: Tree) -> Tree:
@@ -96,7 +116,14 @@ def upgraded_settings(stored: Tree) -> Tree:
 
     Until 0.4.0, every stream saw every view, and every fold was fine-tuned. 0.1.0 also judged on
     the validation photos alone, took no shortcut, and fused every view and member.
+    Until 0.5.0, a detector was the paper's learner alone, on networks in floats.
     """
+    if stored.keys() == _DETECTION_SECTIONS_OF_0_4:
+        return stored | {
+            section: values | stored[section]
+            for section, values in _MEANT_IN_DETECTION.items()
+            if isinstance(stored[section], dict)
+        }
     is_whole = stored.keys() >= _SECTIONS_OF_0_1 and isinstance(stored["streams"], list)
     if not is_whole or not all(isinstance(stored[section], dict) for section in _MEANT_IN_0_1):
         return stored

@@ -10,13 +10,15 @@ from os2e.components.detection.features import ClipFeatures, GivenFeatures
 from os2e.components.detection.ingest import Ingest
 from os2e.components.detection.kernels import Kernels
 from os2e.components.detection.learn import Learn
+from os2e.components.detection.name_scores import ScoreNames
 from os2e.components.detection.package import Package
+from os2e.components.names import EmbedNames
 from os2e.components.publish import Publish
 from os2e.components.source import BuildSource
 from os2e.data.labels import file_names
 from os2e.data.vectors import feature_name
 from os2e.features.settings import MOTION, ClipSettings
-from os2e.pipeline.detection_inputs import clip_settings, find_inputs
+from os2e.pipeline.detection_inputs import clip_settings, events_of, find_inputs
 from os2e.pipeline.recipes import Recipe, RunInputs, content_digest, listing_digest
 from os2e.planning.planner import Planner
 from os2e.settings.detection import DetectionSettings
@@ -24,7 +26,7 @@ from os2e.settings.detection import DetectionSettings
 
 def plan_jobs(planner: Planner, settings: DetectionSettings, inputs: RunInputs) -> None:
     """Plan a whole run."""
-    events = inputs.parts["train"].events
+    events, descriptions = events_of(inputs.parts["train"], settings)
     clips = None if inputs.feature_files else clip_settings(inputs.parts["train"], settings.clips)
     extractors, features, datasets = _plan_extractors(planner, settings, inputs, clips), {}, {}
     for part, listing in inputs.parts.items():
@@ -32,7 +34,7 @@ def plan_jobs(planner: Planner, settings: DetectionSettings, inputs: RunInputs) 
         if clips:
             device = settings.device if inputs.networks else "cpu"
             stage = ClipFeatures(**extractors, part=part, content=content, device=device)
-            features[part] = planner.add(stage, part, task="", items=len(listing))
+            features[part] = planner.add(stage, part, task="", items=len(listing), int8=clips.int8)
         else:
             given = GivenFeatures(part=part, content=content, files=inputs.feature_files[part])
             features[part] = planner.add(given, part, task="")
@@ -41,7 +43,7 @@ def plan_jobs(planner: Planner, settings: DetectionSettings, inputs: RunInputs) 
             features=features[part],
             content=listing_digest(listing),
             max_unreadable=settings.max_unreadable if trained else 1,
-            events=events if trained else None,
+            events=listing.events if trained else None,
         )
         datasets[part] = planner.add(ingest, part)
 
@@ -55,13 +57,29 @@ def plan_jobs(planner: Planner, settings: DetectionSettings, inputs: RunInputs) 
             dataset=train, features=features["train"], feature=name, kernel=settings.kernel
         )
         spaces[short] = planner.add(kernels, short)
+    embedded, scored = {}, {}
+    for stream, network in inputs.networks.items():
+        if network.traits.reads_text and settings.learner.blend:
+            embed = EmbedNames(network=network, events=events, descriptions=descriptions)
+            embedded[stream] = planner.add(embed, stream)
+            score = ScoreNames(
+                dataset=train,
+                features=features["train"],
+                source=extractors["sources"][stream],
+                names=embedded[stream],
+                stream=stream,
+            )
+            scored[stream] = planner.add(score, stream)
     shared: dict[str, Any] = {"dataset": train, "spaces": spaces, "features": names}
     for event, short in zip(events, file_names(events), strict=True):
         problem = shared | {"event": event, "folds": settings.learner.folds, "seed": settings.seed}
-        learnt[short] = planner.add(Learn(**problem, learner=settings.learner), short)
+        problem["stored"] = features["train"]
+        learnt[short] = planner.add(Learn(**problem, names=scored, learner=settings.learner), short)
         baselines[short] = planner.add(Baselines(**problem), short)
 
-    bundle = planner.add(Package(**shared, **extractors, learnt=learnt))
+    bundle = planner.add(
+        Package(**shared, **extractors, learnt=learnt, names=embedded, events=events)
+    )
     planner.add(
         Evaluate(
             package=bundle,
@@ -100,10 +118,12 @@ DETECTION = Recipe(
     DetectionSettings,
     (
         BuildSource,
+        EmbedNames,
         Codebook,
         ClipFeatures,
         Ingest,
         Kernels,
+        ScoreNames,
         Learn,
         Baselines,
         Package,

@@ -4,8 +4,9 @@ from pathlib import PurePosixPath
 
 from os2e.data.dataset import Dataset
 from os2e.data.detection import read_exemplars
+from os2e.data.labels import event_named, likeness
 from os2e.data.vectors import check_feature_files, feature_name
-from os2e.errors import UserError
+from os2e.errors import UserError, suggest
 from os2e.features.settings import ClipSettings
 from os2e.files import storage
 from os2e.files.digests import file_digests
@@ -28,16 +29,47 @@ def find_inputs(data: str, settings: DetectionSettings, parent: ParentRun | None
     if "train" not in kept or (needs_test and "test" not in kept):
         parts = list_parts(storage.unescaped(data), settings, kept.get("train")) | kept
         notes = parts["train"].notes
+    described = _without_positives(parts["train"], settings)
     if given := [storage.absolute(file) for file in settings.feature_files]:
+        _check_described(described, parts["train"], can_read=False)
         before = {p: parent.jobs[f"features/{p}"].config["files"] for p in kept if parent}
         return RunInputs(parts, {}, notes, {p: before.get(p) or file_digests(given) for p in parts})
     if not (settings.streams or clip_settings(parts["train"], settings.clips).features):
         raise UserError(
             "photos have no motion; give them a stream, or set clips.features=[colour-sift]"
         )
-    return RunInputs(
-        parts, find_networks({s.name: s.source for s in settings.streams}, parent), notes
-    )
+    networks = find_networks({s.name: s.source for s in settings.streams}, parent)
+    reads_text = any(network.traits.reads_text for network in networks.values())
+    _check_described(described, parts["train"], can_read=reads_text and settings.learner.blend)
+    notes = notes + [
+        f'"{event}" has no positive exemplar, so its description alone ranks the items.'
+        for event in described
+    ]
+    return RunInputs(parts, networks, notes)
+
+
+def events_of(train: Dataset, settings: DetectionSettings) -> tuple[list[str], dict[str, str]]:
+    """The events that have a positive or a description, and the descriptions as they are spelt."""
+    labels = (event for item in train.items for event in item.labels or ())
+    spelt = {likeness(event): event for event in labels}
+    descriptions = {
+        spelt.setdefault(likeness(event), event_named(event)): text
+        for event, text in settings.descriptions.items()
+    }
+    return sorted({*train.events, *descriptions}), descriptions
+
+
+def _without_positives(train: Dataset, settings: DetectionSettings) -> list[str]:
+    return [event for event in events_of(train, settings)[0] if event not in train.events]
+
+
+def _check_described(events: list[str], train: Dataset, *, can_read: bool) -> None:
+    if events and not can_read:
+        hint = f"; {suggest(events[0], train.events)}" if train.events else ""
+        raise UserError(
+            f'descriptions: "{events[0]}" has no positive exemplar, and a description alone needs '
+            f"learner.blend and a stream with a text tower, as in the preset quick{hint}"
+        )
 
 
 def list_parts(
@@ -56,6 +88,7 @@ def list_parts(
         needs_files=not settings.feature_files,
         max_unreadable=settings.max_unreadable,
         train=train,
+        described=[*map(event_named, settings.descriptions)],
     )
 
 
@@ -71,6 +104,7 @@ def _kept(data: str, settings: DetectionSettings, parent: ParentRun) -> dict[str
     """The parent run's listings that these settings leave as they were."""
     before = resolve(DetectionSettings, parent.settings)
     moved = any(getattr(before, k) != getattr(settings, k) for k in ("background", "feature_files"))
+    moved |= before.descriptions.keys() != settings.descriptions.keys()
     parts = (
         []
         if moved or parent.plan.data != data

@@ -21,7 +21,7 @@ from os2e.tracking.store import connect
 from films import rolling, write_film
 from runs import Run, carried_out, command, plan_rerun
 
-RELEASES = {"0.1.0": "acc54c6", "0.2.0": "7d76912", "0.3.0": "ab3537e"}
+RELEASES = {"0.1.0": "acc54c6", "0.2.0": "7d76912", "0.3.0": "ab3537e", "0.4.0": "c7b932b"}
 STORE = """
 import json, sys, os2e
 from runs import run_components
@@ -70,26 +70,33 @@ def assert_opens(old, data, answers, tmp_path):
     command("export", old.plan.run_id, tmp_path / "exported", "--no-onnx")
     for model in (old.plan.run_id, "models:/old/1", tmp_path / "exported"):
         for now, then in zip(os2e.load(model).predict(data), answers, strict=True):
-            assert now["event"] == then["event"]
+            assert (now["event"], now.get("detected")) == (then["event"], then.get("detected"))
+            for event, moments in then.get("moments", {}).items():
+                assert now["moments"][event][0] == pytest.approx(moments[0], abs=1e-4)
             assert now["scores"] == pytest.approx(then["scores"], abs=1e-4)
     assert "<h1>" in run_artifact(connect(), old.plan.run_id, "report.html").read_text("utf-8")
 
 
-def test_a_released_detector_predicts_as_it_did_and_can_be_rerun(classifier, own_home, tmp_path):
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0"])
+def test_a_released_detector_predicts_as_it_did_and_can_be_rerun(
+    release, classifier, clip, own_home, tmp_path
+):
     for seed in range(12):
         event, step = [("slide", (2, 0)), ("background", (0, 0))][seed % 2]
         write_film(tmp_path / "clips" / event / f"{seed}.mp4", rolling(seed, step))
-    source = classifier[0].model_dump(exclude_defaults=True)
+    long = rolling(12, (2, 0), 200, still=100)  # 40 s, which today's settings would cut otherwise
+    write_film(tmp_path / "clips" / "slide" / "long.mp4", long, rate=5)
+    source = (clip if release == "0.4.0" else classifier)[0].model_dump(exclude_defaults=True)
     settings = {"streams": [{"name": "objects", "source": source}]}
-    old, answers = stored_by("0.2.0", STORE_A_DETECTOR, tmp_path / "clips", settings, tmp_path)
+    old, answers = stored_by(release, STORE_A_DETECTOR, tmp_path / "clips", settings, tmp_path)
     assert_opens(old, tmp_path / "clips", answers, tmp_path)
 
     again = carried_out(plan_rerun(old, "evaluate"))
-    assert "computed afresh" in again.plan.notes[0]
+    assert ("computed afresh" in "".join(again.plan.notes)) == (release == "0.2.0")
     assert again.summary.metrics == pytest.approx(old.summary.metrics, abs=1e-3)
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
 def test_a_released_run_predicts_as_it_did_and_is_rerun_by_its_own_recipe(
     release, own_photos, classifier, clip, own_home, tmp_path
 ):

@@ -10,9 +10,14 @@ class Baselines(EventStage):
     name = "baselines"
 
     def run(self, job: Workspace) -> Scorers:
-        """On the same folds as our own learner."""
-        from os2e.relevance.baselines import fit_baselines
+        """On the same folds as our own learner. With no positive, they score every item alike."""
+        from os2e.relevance.baselines import baseline_names, fit_baselines
         from os2e.relevance.fits import save_scorers
 
-        save_scorers(job.output, fit_baselines(*self.problem()))
+        task = self.task(job, {})
+        if task.exemplars.positive.any():
+            scorers = fit_baselines(task.grams, task.exemplars)
+        else:
+            scorers = dict.fromkeys(baseline_names(self.features), task.constant(0))
+        save_scorers(job.output, {method: task.fitted(each) for method, each in scorers.items()})
         return Scorers(job.output)

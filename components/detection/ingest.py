@@ -17,12 +17,12 @@ class Ingest(Stage[Dataset]):
     """A digest of the listed items' contents, paths and labels."""
     max_unreadable: float
     events: list[str] | None
-    """Those to be learnt from these items; None for items that are only ranked."""
+    """Those to be learnt from positives among these items; None for items that are only ranked."""
 
     def run(self, job: Workspace) -> Dataset:
         """Refuse items that are too few to go on with."""
         dataset = job.listing(self.part).without(self.features.read().errors)
         dataset.check_losses(self.max_unreadable, "items", "max_unreadable")
-        if self.events is not None:
+        if self.events:
             check_trainable(dataset, self.events)
         return dataset

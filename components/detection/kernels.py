@@ -6,6 +6,7 @@ from typing import NewType
 from os2e.data.dataset import NEGATIVE, Dataset
 from os2e.errors import UserError
 from os2e.features.filling import References
+from os2e.features.stretches import Tiling
 from os2e.planning.stage import Input, Stage, Workspace
 from os2e.relevance.settings import KernelSettings
 
@@ -14,7 +15,7 @@ SpaceFolder = NewType("SpaceFolder", Path)
 
 
 class Kernels(Stage[SpaceFolder]):
-    """Compute one feature's kernel among the training items, for every event to share."""
+    """Compute one feature's kernel among the training stretches, for every event to share."""
 
     name = component = "kernels"
 
@@ -28,8 +29,9 @@ class Kernels(Stage[SpaceFolder]):
         from os2e.relevance.spaces import Space
 
         dataset = self.dataset.read()
-        rare = dataset.roles(dataset.events).max(axis=1) > NEGATIVE
-        values = job.features(self.features).matrix(self.feature, dataset.digests())
+        tiling = Tiling.of(job.features(self.features), dataset.digests())
+        rare = dataset.roles(dataset.events).max(axis=1, initial=NEGATIVE)[tiling.owners] > NEGATIVE
+        values = tiling.matrix(self.feature)
         try:
             Space.fitted(values, self.kernel, rare).save(job.output)
         except UserError as error:

@@ -4,14 +4,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NewType
 
 from os2e.components.detection.kernels import SpaceFolder
+from os2e.components.detection.name_scores import NameScores
 from os2e.data.dataset import Dataset
 from os2e.errors import UserError
+from os2e.features.filling import References
+from os2e.features.stretches import Tiling
 from os2e.planning.stage import Input, Stage, Workspace
 from os2e.relevance.settings import LearnerSettings
 
 if TYPE_CHECKING:
-    from os2e.relevance.exemplars import Exemplars
-    from os2e.relevance.grams import Gram
+    from os2e.relevance.task import EventTask
 
 Scorers = NewType("Scorers", Path)
 """What `load_scorers` reads."""
@@ -23,6 +25,7 @@ class EventStage(Stage[Scorers]):
     component, fans_out = "learn", True
 
     dataset: Input[Dataset]
+    stored: Input[References]
     spaces: dict[str, Input[SpaceFolder]]
     """By the file names of the `features`."""
     features: list[str]
@@ -30,16 +33,24 @@ class EventStage(Stage[Scorers]):
     folds: int
     seed: int
 
-    def problem(self) -> tuple[dict[str, "Gram"], "Exemplars"]:
-        """Each feature's kernel, and the items' roles and folds."""
-        from os2e.relevance.exemplars import Exemplars, with_siblings
+    def task(self, job: Workspace, names: dict[str, Input[NameScores]]) -> "EventTask":
+        """The event's kernels, name scores, and its stretches' roles and folds."""
         from os2e.relevance.spaces import Space
+        from os2e.relevance.task import EventTask
 
-        dataset, spaces = self.dataset.read(), zip(self.features, self.spaces.values(), strict=True)
-        grams = {name: Space.load(folder.read()).gram for name, folder in spaces}
-        roles = dataset.roles([self.event])[:, 0]
-        groups = with_siblings(dataset.groups(), roles, grams.values())
-        return grams, Exemplars.dealt(roles, groups, self.folds, self.seed)
+        dataset, folders = (
+            self.dataset.read(),
+            zip(self.features, self.spaces.values(), strict=True),
+        )
+        return EventTask(
+            {name: Space.load(folder.read()) for name, folder in folders},
+            {stream: scores.read().of(self.event) for stream, scores in names.items()},
+            dataset.roles([self.event])[:, 0],
+            dataset.groups(),
+            Tiling.of(job.features(self.stored), dataset.digests()).owners,
+            folds=self.folds,
+            seed=self.seed,
+        )
 
 
 class Learn(EventStage):
@@ -47,20 +58,18 @@ class Learn(EventStage):
 
     name = "learn"
 
+    names: dict[str, Input[NameScores]]
+    """By stream, for those with a text tower."""
     learner: LearnerSettings
 
     def run(self, job: Workspace) -> Scorers:
-        """The fused detector, and each feature's by itself."""
-        from os2e.relevance import learning
-        from os2e.relevance.fits import FIT_RESULT, FUSED, OURS, FitResult, save_scorers
+        """The detector, its familiarity, and the paper's learner, fused and on each feature."""
+        from os2e.relevance.fits import FIT_RESULT, save_scorers
 
-        grams, exemplars = self.problem()
         try:
-            learnt = learning.learn(grams, exemplars, self.learner)
+            scorers, result = self.task(job, self.names).learnt(self.learner)
         except UserError as error:
             raise UserError(f'the event "{self.event}": {error}') from error
-        alone = {(OURS, name): scorer for name, scorer in zip(grams, learnt.features, strict=True)}
-        save_scorers(job.output, {(OURS, FUSED): learnt.fusion} | alone)
-        told = {field: getattr(learnt, field).tolist() for field in FitResult.model_fields}
-        FitResult(**told).save(job.output / FIT_RESULT)
+        save_scorers(job.output, scorers)
+        result.save(job.output / FIT_RESULT)
         return Scorers(job.output)

@@ -1,6 +1,9 @@
 """`os2e inspect`."""
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast
+
+from typer import Option
 
 from os2e.cli import options
 from os2e.cli.output import print_json, print_some, print_table, say
@@ -8,10 +11,16 @@ from os2e.errors import UserError
 
 if TYPE_CHECKING:
     from os2e.data.audit import Audit
+    from os2e.settings.detection import DetectionSettings
 
 
 def inspect(
     data: options.Data,
+    detect: Annotated[
+        bool, Option("--detect", help="Read it as os2e detect does. Clips are read so anyway.")
+    ] = False,
+    test: options.Test = None,
+    features: options.Features = None,
     preset: options.Preset = "quick",
     config: options.Config = None,
     assignments: options.Assignments = None,
@@ -20,18 +29,46 @@ def inspect(
     """Show how DATA is read and split, and what is wrong with it."""
     from os2e.cli.bars import Bars
     from os2e.data import audit
+    from os2e.data.listing import holds_mostly_clips
     from os2e.files import storage
     from os2e.pipeline.presets import load_settings
 
-    settings = load_settings(preset, config, assignments or ())
+    data = storage.absolute(data)
     with Bars().single("reading"):
-        found = audit.inspect(storage.absolute(data), settings.photos, settings.split)
+        if detect or test or features or holds_mostly_clips(data):
+            found = _for_detection(data, preset, config, assignments or [], test, features or [])
+        else:
+            settings = load_settings(preset, config, assignments or ())
+            found = audit.inspect(data, settings.photos, settings.split)
     if as_json:
         print_json(found.model_dump())
     else:
         _print_audit(found)
     if found.problem:
         raise UserError(found.problem)
+
+
+def _for_detection(
+    data: str,
+    preset: str,
+    config: Path | None,
+    assignments: list[str],
+    test: str | None,
+    features: list[str],
+) -> "Audit":
+    from os2e.data.clip_audit import inspect_exemplars
+    from os2e.pipeline.requests import detection_requests
+
+    request = detection_requests(data, preset, config, assignments, test, features)[0]
+    settings = cast("DetectionSettings", request.settings)
+    return inspect_exemplars(
+        data,
+        settings.test,
+        background=settings.background,
+        needs_files=not settings.feature_files,
+        max_unreadable=settings.max_unreadable,
+        described=bool(settings.descriptions),
+    )
 
 
 def _print_audit(found: "Audit") -> None:

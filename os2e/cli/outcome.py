@@ -99,24 +99,20 @@ def _print_summary(summary: Summary) -> None:
 
 
 def _print_detection(summary: DetectionSummary) -> None:
-    metrics = summary.metrics
-    rows = [
-        (name, e.positives, e.related, e.detections, percent(e.ap), percent(e.pmiss), cost(e.ndc))
-        for name, e in summary.events.items()
-    ]
-    mean = (
-        "mean",
-        "",
-        "",
-        "",
-        percent(metrics["map"]),
-        percent(metrics["pmiss"]),
-        cost(metrics["ndc"]),
-    )
-    print_table(
-        ("event", "positives", "related", "detected", "AP, %", "Pmiss, %", "NDC"), [*rows, mean]
-    )
-    rivals = {name: m["map"] for name, m in summary.methods.items() if not name.startswith("ours/")}
+    def figures(*shares: float | None, ndc: float | None) -> list[str]:
+        return [*map(percent, shares), cost(ndc)]
+
+    metrics, rows = summary.metrics, []
+    for name, e in summary.events.items():
+        measured = figures(e.precision, e.recall, e.ap, e.pmiss, ndc=e.ndc)
+        rows.append((name, e.positives, e.related, e.detections, *measured))
+    mean = figures(metrics.get("map"), metrics.get("pmiss"), ndc=metrics.get("ndc"))
+    titles = ("detected", "right, %", "found, %", "AP, %", "Pmiss, %", "NDC")
+    print_table(("event", "positives", "related", *titles), [*rows, ("mean", *[""] * 5, *mean)])
+    if "map" not in metrics:
+        return
+    own = ("ours/", "paper/")
+    rivals = {name: m["map"] for name, m in summary.methods.items() if not name.startswith(own)}
     best, (low, high) = max(rivals, key=rivals.__getitem__), map(percent, summary.intervals["map"])
     say()
     say(f"mAP: {low} to {high} (95% interval). The best baseline, {best}: {percent(rivals[best])}.")

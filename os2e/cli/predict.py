@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Option
@@ -14,6 +15,7 @@ from os2e.cli.naming import named
 from os2e.cli.output import percent, say
 from os2e.cli.submit import send_labelling
 from os2e.errors import UserError
+from os2e.files.new_folders import check_empty, staged_folder
 from os2e.files.spreadsheets import write_csv
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from os2e.inference.predictor import Options, Prediction
 
 _NONE = "none of these"
+_LISTED = 3
+"""Of an event's moments, in a table. JSON and --moments have them all."""
 
 
 @grouped
@@ -45,6 +49,10 @@ def predict(
         str | None,
         Option(metavar="FOLDER", help="Write Parquet there, local or s3://. It can be resumed."),
     ] = None,
+    moments: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Write a detector's moments there, as CSV and WebVTT."),
+    ] = None,
     device: options.Device = "auto",
     *,
     destination: Destination,
@@ -53,6 +61,8 @@ def predict(
     """Label photos or clips, printing one result or one error for each file."""
     if as_csv and (as_json or output):
         raise UserError("choose one of --csv, --json and --output")
+    if moments and output:
+        raise UserError("choose one of --moments and --output, whose Parquet holds the moments")
     if fast and exact:
         raise UserError("choose one of --fast and --exact")
     asked: Options = {"exact": exact, "explain": explain, "always_answer": always_answer}
@@ -76,6 +86,11 @@ def predict(
         return
     recogniser = os2e.load(model, device=device)
     predictions = recogniser.predict_each(paths, **asked)
+    if moments:
+        if not recogniser.reads_clips:
+            raise UserError("--moments needs a model of os2e detect that reads clips")
+        check_empty(moments)
+        predictions = _keeping_moments(predictions, recogniser.folder, moments)
     if as_json:
         _print_json(predictions)
     elif as_csv:
@@ -86,6 +101,21 @@ def predict(
         _print_table(
             predictions, max(map(len, [_NONE, *recogniser.events])), recogniser.reads_clips
         )
+
+
+def _keeping_moments(
+    predictions: Iterable["Prediction"], bundle: Path, folder: Path
+) -> Iterator["Prediction"]:
+    """Pass the predictions on, and after the last write their moments into a new folder."""
+    from os2e.inference.detector_bundle import DetectorManifest
+    from os2e.inference.moment_files import write_moments
+
+    clips = []
+    for answer in predictions:
+        clips += [(answer["path"], answer["moments"])] if "moments" in answer else []
+        yield answer
+    with staged_folder(folder) as staged:
+        write_moments(staged, clips, DetectorManifest.read(bundle))
 
 
 def _label_here(request: "Request", device: str, as_json: bool) -> None:
@@ -162,6 +192,6 @@ def _because(answer: "Prediction") -> str:
 
 def _moments(answer: "Prediction") -> str:
     return "; ".join(
-        f"{event} at " + ", ".join(f"{m['start']:.1f}-{m['end']:.1f} s" for m in moments)
+        f"{event} at " + ", ".join(f"{m['start']:.1f}-{m['end']:.1f} s" for m in moments[:_LISTED])
         for event, moments in answer.get("moments", {}).items()
     )

@@ -86,7 +86,7 @@ def inspect(data: str, photos: PhotoSettings, split: SplitSettings) -> Audit:
     """Read and split `data` as a run would, keeping nothing, and going on where it would stop."""
     listed = read_photos(data, photos.model_copy(update={"max_unreadable": 1}))
     problems: list[str] = []
-    with _noting(problems):
+    with noting(problems):
         check_photo_losses(listed, photos)
         check_classes(listed)
     # Locations stand in for digests, which would cost a second read and a cache in OS2E_HOME.
@@ -96,7 +96,7 @@ def inspect(data: str, photos: PhotoSettings, split: SplitSettings) -> Audit:
         with progress.part(index, len(parts)):
             found, errors = _fingerprints(part, photos.short_side_px)
         readable, trained = part.without(errors), name == "train" and not problems
-        with _noting(problems):
+        with noting(problems):
             readable_photos(part, errors, photos, trained=trained)
             if trained:
                 readable = with_splits(readable, found, split, make_test="test" not in parts)
@@ -128,7 +128,8 @@ def _fingerprints(dataset: Dataset, short_side: int) -> tuple[Pixels, dict[str, 
 
 
 @contextmanager
-def _noting(problems: list[str]) -> Iterator[None]:
+def noting(problems: list[str]) -> Iterator[None]:
+    """Add the message of a UserError in the block to `problems`, and go on."""
     try:
         yield
     except UserError as error:

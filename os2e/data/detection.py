@@ -1,5 +1,6 @@
 """Exemplars for detection, the items to rank, and the checks that detectors can be trained."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from os2e.files import storage
 from os2e.files.digests import UNREADABLE
 
 _BACKGROUNDS = ("background", "negative", "negatives", "null")
+_STAND_INS = 32
 
 
 def read_exemplars(
@@ -22,32 +24,41 @@ def read_exemplars(
     needs_files: bool,
     max_unreadable: float,
     train: Dataset | None = None,
+    described: Sequence[str] = (),
 ) -> dict[str, Dataset]:
     """Read, digest and check a detection task: "train", and "test" if there is anything to rank.
 
     What is ranked is `test`, or else the test split of `data`. `background` is a class that shows
     no event, besides those with the usual names. Without `needs_files`, items are only ids. A
     given `train` replaces the training items of `data`. All notes are in the "train" dataset.
+    The `described` events need no positive. With any, a `data` that has no labels, or that is
+    `test` itself, is only ranked.
     """
     source = Source(data, detection=True, needs_files=needs_files)
-    listed = train if train is not None and test else _read(source, background)
+    test = test and storage.absolute(test)
+    if train is not None and test:
+        listed = train
+    elif described and test == storage.absolute(data):
+        listed = Dataset(items=[])
+    else:
+        listed = read_listed(source, background)
+    if described and not listed.items:
+        listed, test = _stand_ins(read_ranked(source, described, background)), test or data
     if not listed.items:
         raise UserError(f"{data}: found nothing labelled; expected class folders or a table")
     if train is None:
         # A clip filed as one event's positive and as another's near miss is one item.
         train = _merged(listed.parts()["train"].digested(), _content_key)
     train.check_losses(max_unreadable, "items", "max_unreadable")
-    check_trainable(train, train.events)
+    if train.events or not (described and train.items):
+        check_trainable(train, train.events)
 
     ranked = listed.parts().get("test")
     if test:
-        source = replace(source, location=storage.absolute(test), ranked_for=train.events)
-        found = _read(source, background)
-        if not found.items:
-            raise UserError(f"{source.location}: found nothing to rank")
-        items = found.parts().get("test", found).items
-        ranked = Dataset(items=[replace(i, split="test") for i in items], rejected=found.rejected)
-        listed = listed.with_notes(found.notes)
+        ranked = read_ranked(
+            replace(source, location=test), [*train.events, *described], background
+        )
+        listed, ranked = listed.with_notes(ranked.notes), ranked.model_copy(update={"notes": []})
     parts = {"train": train.with_notes(listed.notes)}
     return parts if ranked is None else parts | {"test": ranked.digested()}
 
@@ -66,7 +77,22 @@ def check_trainable(dataset: Dataset, events: Sequence[str]) -> None:
             )
 
 
-def _read(source: Source, background: str | None) -> Dataset:
+def read_ranked(source: Source, events: Sequence[str], background: str | None) -> Dataset:
+    """The items to rank for these events: all, or the test split if there is one."""
+    found = read_listed(replace(source, ranked_for=events), background)
+    if not found.items:
+        raise UserError(f"{source.location}: found nothing to rank")
+    items = found.parts().get("test", found).items
+    return found.with_items([replace(item, split="test") for item in items])
+
+
+def _stand_ins(archive: Dataset) -> Dataset:
+    """A few of its items as negatives, to show how widely a description's scores vary."""
+    some = archive.items[:: math.ceil(len(archive) / _STAND_INS)]
+    return Dataset(items=[replace(item, split="train", labels={}) for item in some])
+
+
+def read_listed(source: Source, background: str | None) -> Dataset:
     """One item for each path and split. The background is no event, and "val" is training."""
     listed = read_dataset(source)
     no_event = {*_BACKGROUNDS, background and likeness(background)}

@@ -1,7 +1,7 @@
 """Which of a folder's files are photos or clips, and which only accompany them."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path, PurePosixPath
 
 from os2e.files import storage
@@ -23,6 +23,7 @@ _BESIDE_CLIPS = {
     ".ass", ".bdm", ".bup", ".cpi", ".ifo", ".lrv", ".modd", ".moff", ".mpl", ".nfo", ".npz",
     ".parquet", ".srt", ".sub", ".thm", ".vtt",
 }  # fmt: skip
+_FIRST_FILES = 500
 
 
 def files_at(path: str, *, clips: bool = False) -> Iterable[File]:
@@ -60,6 +61,15 @@ def clips_and_photos(files: Iterable[File]) -> Iterator[File]:
             f for f, n in names.items() if n.stem not in stems and n.suffix not in _BESIDE_CLIPS
         )
         yield from sorted([*clips, *without_sidecars(others)])
+
+
+def holds_mostly_clips(path: str) -> bool:
+    """Whether this is a folder, and most of its first files are clips with no photo beside them."""
+    if not (Path(path).is_dir() or (storage.in_s3(path) and not storage.is_file(path))):
+        return False
+    files = list(without_sidecars(islice(storage.walk(path), _FIRST_FILES)))
+    clips = [f for f in files if PurePosixPath(f.parts[-1].lower()).suffix in CLIP_SUFFIXES]
+    return 2 * len(clips) > len(files)
 
 
 def is_media(file: File, *, clips: bool) -> bool:

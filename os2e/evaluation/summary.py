@@ -69,9 +69,13 @@ class DetectedEvent(Record):
     related: int
     """`positives` and `related` count training items."""
     threshold: float
+    nist_threshold: float | None = None
     detections: int
     shares: dict[str, float]
-    """Each feature's share of the fusion."""
+    """Each feature's share of the detector, and as "event names" that of the event's name."""
+    precision: float | None = None
+    recall: float | None = None
+    """These two are at `threshold`, and `ndc` at `nist_threshold`."""
     ap: float | None = None
     ndc: float | None = None
     min_ndc: float | None = None
@@ -81,7 +85,7 @@ class DetectedEvent(Record):
 class DetectionSummary(BaseSummary):
     """The results of `os2e detect`, overall and for each event."""
 
-    format_version: int = 1
+    format_version: int = 2
     pipeline: Literal["detect"] = "detect"
     judged_on: Literal["test", "held-out"]
     events: dict[str, DetectedEvent]

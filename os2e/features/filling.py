@@ -8,10 +8,8 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import NamedTuple, Protocol, Self
 
-import numpy as np
-
 from os2e import progress
-from os2e.arrays import Array, FloatArray
+from os2e.arrays import Array
 from os2e.data.dataset import Dataset, Item
 from os2e.errors import UserError
 from os2e.features.names import THUMBNAIL
@@ -168,15 +166,6 @@ class StoredFeatures:
     def read(self, name: str, digests: Sequence[str]) -> list[Array]:
         """One feature of some items."""
         return self.table(name).read(digests)
-
-    def matrix(self, name: str, digests: Sequence[str]) -> FloatArray:
-        """A feature's mean over each item's moments, in float32: (items, values)."""
-        width = self.read(name, digests[:1])[0].shape[1]
-        values = np.empty((len(digests), width), dtype=np.float32)
-        for start in range(0, len(digests), 256):
-            for row, moments in enumerate(self.read(name, digests[start : start + 256]), start):
-                values[row] = moments.mean(axis=0) if len(moments) else 0
-        return values
 
 
 class StoredItems(NamedTuple):

@@ -42,9 +42,11 @@ class ClipSettings(Record):
     views: ViewSettings = ViewSettings(ratios=("keep",))
     """What the networks see of a frame or a photo."""
     seconds_a_moment: float = Field(2.0, ge=0.1)
-    """A clip is cut into moments this long, and the networks see the middle frame of each."""
-    max_moments: int = Field(16, ge=1, le=256)
-    """A long clip has longer moments, so that its cost is bounded."""
+    """A clip is cut into moments this long, and the networks see one frame of each."""
+    max_moments: int | None = Field(None, ge=1, le=256)
+    """If set, a clip has at most this many even moments, and is scored whole by their mean."""
+    int8: bool = True
+    """Run a ViT in 8 bits, on a CPU that is good at it."""
     words: int = Field(4096, ge=2, le=2**14)
     """The size of a bag's codebook."""
 

@@ -20,6 +20,8 @@ from os2e.records import Record, read_versioned
 
 MANIFEST = "bundle.json"
 BUNDLE = "bundle"
+DETECTOR_FORMAT = 5
+"""The newest of either kind. A recogniser keeps the last format that changed it."""
 BundleFolder = NewType("BundleFolder", Path)
 """A folder that holds a bundle under the name BUNDLE."""
 
@@ -57,6 +59,8 @@ class Manifest(Record):
 
 class _AnyManifest(Manifest):
     model_config = ConfigDict(extra="ignore")
+
+    format_version: int = DETECTOR_FORMAT
 
 
 def is_detector(folder: Path) -> bool:

@@ -14,13 +14,12 @@ from os2e.data.dataset import Item
 from os2e.data.vectors import all_ids, check_feature_files, feature_name, read_vectors
 from os2e.errors import UserError
 from os2e.features.filling import Features, StoredFeatures, Writer, fill
-from os2e.features.names import SECONDS
 from os2e.files import storage
 from os2e.inference.detector_bundle import DetectorBundle
 from os2e.inference.inputs import Input, Pictures, listed
-from os2e.inference.predictor import Moment, Options, Prediction, Predictor
+from os2e.inference.predictor import Options, Prediction, Predictor
+from os2e.inference.timelines import shown_moments, timelines
 
-_BEST_MOMENTS = 3
 _CHUNK = 1024
 
 
@@ -63,7 +62,7 @@ class ClipDetector(_Detector):
         assert self.manifest.clips
         sources = {stream.name: folder / stream.name for stream in self.manifest.streams}
         self._extractor = ClipExtractor(self.manifest.clips, sources, bundle.codebooks, device)
-        self._names = [*bundle.expansions, SECONDS]
+        self._names = [*bundle.expansions, *self._extractor.timing]
 
     def cost(self, content: bytes) -> float:
         """From its header or its packets, about how long a file takes to read."""
@@ -87,14 +86,10 @@ class ClipDetector(_Detector):
                     "error": "nothing found here" if each.is_nothing else found,
                 }
                 continue
-            rows = {n: np.vstack([found[n].mean(axis=0), found[n]]) for n in self.bundle.expansions}
-            scores = self.bundle.probabilities(rows)
-            answer = self._answer(each.item.path, scores[0], options)
-            if seconds := found[SECONDS].item():
-                answer["moments"] = {
-                    event: _best_moments(scores[1:, self.events.index(event)], seconds)
-                    for event in dict.fromkeys([*answer["detected"], answer["closest"]])
-                }
+            (timeline,) = timelines(self.bundle, [{name: found[name] for name in self._names}])
+            answer = self._answer(each.item.path, timeline.probabilities, options)
+            if timeline.moments:
+                answer["moments"] = shown_moments(timeline, self.manifest)
             yield answer
 
     def _stored(self, items: list[Item], writer: Writer) -> Iterator[Features | str]:
@@ -162,9 +157,3 @@ def open_detector(folder: Path, device: str) -> Predictor:
     if bundle.manifest.clips:
         return ClipDetector(folder, bundle, device)
     return VectorDetector(folder, bundle)
-
-
-def _best_moments(scores: FloatArray, seconds: float) -> list[Moment]:
-    edges = np.linspace(0, seconds, len(scores) + 1).round(2).tolist()
-    best = np.argsort(-scores, kind="stable")[:_BEST_MOMENTS].tolist()
-    return [{"start": edges[at], "end": edges[at + 1], "score": float(scores[at])} for at in best]

@@ -43,7 +43,7 @@ class Prediction(TypedDict):
     detected: NotRequired[list[str]]
     """From a detector: every event above its threshold, likeliest first."""
     moments: NotRequired[dict[str, list[Moment]]]
-    """A clip's best, for each of those events and for `closest`."""
+    """Best first, for those events, for `closest`, and for any with a moment over its threshold."""
 
 
 class Options(TypedDict, total=False):

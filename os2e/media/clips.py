@@ -37,6 +37,12 @@ class Clip(Protocol):
     def frames(self, times: Iterable[float], short_side: int) -> Iterator[Frame]:
         """The upright frame on screen at each of the rising `times`, shrunk to `short_side`."""
 
+    def cuts(self) -> list[float]:
+        """The rising times at which a new shot seems to start."""
+
+    def key_frames(self) -> list[float]:
+        """The rising times whose frames are cheapest to decode."""
+
 
 @contextmanager
 def open_clip(source: str | bytes, etag: str | None = None) -> Iterator[Clip]:
@@ -77,10 +83,22 @@ class _Still:
         frame = Frame(0, decoding.decode(self._file, short_side))
         return (frame for _ in times)
 
+    def cuts(self) -> list[float]:
+        return []
+
+    def key_frames(self) -> list[float]:
+        return []
+
 
 class _Video:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder, self.seconds = decoder, decoder.seconds
+
+    def cuts(self) -> list[float]:
+        return self._decoder.cuts()
+
+    def key_frames(self) -> list[float]:
+        return self._decoder.key_frames()
 
     def frames(self, times: Iterable[float], short_side: int) -> Iterator[Frame]:
         display, last = Display(self._decoder.pixel_aspect, short_side), None

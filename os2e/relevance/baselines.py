@@ -1,7 +1,8 @@
 """The paper's baselines (section 4.2): SVMs and kernel regression, alone and fused."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
 import scipy.linalg
@@ -16,9 +17,8 @@ from os2e.data.dataset import NEGATIVE, POSITIVE, RELATED
 from os2e.data.folds import even_sample
 from os2e.relevance.exemplars import Exemplars, Scorer, combined
 from os2e.relevance.grams import Gram, among
+from os2e.relevance.regression import MAX_ITEMS
 
-MAX_ITEMS = 3000
-"""These solvers' time grows with the cube of the items, so further negatives are only scored."""
 FUSIONS = ("late", "early", "LPBoost")
 _TREATMENTS = {"": None, "-pos": POSITIVE, "-neg": NEGATIVE}
 """What a related exemplar is taken for."""
@@ -67,6 +67,11 @@ def fit_baselines(grams: Mapping[str, Gram], exemplars: Exemplars) -> dict[tuple
         found[method, "late"] = combined(singles, mixes["early"])
         found[method, "LPBoost"] = combined(singles, weights)
     return found
+
+
+def baseline_names(features: Sequence[str]) -> list[tuple[str, str]]:
+    """The keys that `fit_baselines` gives."""
+    return list(product(METHODS, [*features, *(FUSIONS if len(features) > 1 else ())]))
 
 
 def lpboost(scores: FloatArray, positive: BoolArray) -> FloatArray:

@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from os2e.arrays import FloatArray, IntArray
 from os2e.data.dataset import NEGATIVE, POSITIVE, RELATED
+from os2e.relevance.blend import fit_detector
 from os2e.relevance.exemplars import Exemplars, with_siblings
 from os2e.relevance.grams import Gram, Whole
 from os2e.relevance.kernels import unit_spread
-from os2e.relevance.learning import learn
 from os2e.relevance.settings import KernelSettings, LearnerSettings
 from os2e.relevance.spaces import Space
 
@@ -53,6 +53,7 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         max_rounds: int = 10,
         tolerance: float = 1e-3,
         folds: int = 5,
+        blend: bool = True,
         random_state: Any = 0,
     ) -> None:
         self.kernel, self.widths, self.gamma, self.kpca = kernel, widths, gamma, kpca
@@ -60,7 +61,7 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.levels, self.high_share, self.thresholds = levels, high_share, thresholds
         self.voting, self.C, self.softness = voting, C, softness
         self.max_rounds, self.tolerance, self.folds = max_rounds, tolerance, folds
-        self.random_state = random_state
+        self.blend, self.random_state = blend, random_state
 
     def fit(
         self,
@@ -94,14 +95,15 @@ class RelevanceDetector(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         units = np.arange(len(roles)) if groups is None else np.asarray(groups)
         seed = check_random_state(self.random_state).randint(2**31)
         exemplars = Exemplars.dealt(roles, with_siblings(units, roles, grams), self.folds, seed)
-        learnt = learn({str(place): gram for place, gram in enumerate(grams)}, exemplars, settings)
-        coefficients, self.intercept_, self.held_out_scores_ = learnt.fusion
+        named = {str(place): gram for place, gram in enumerate(grams)}
+        blend, learnt = fit_detector(named, np.empty((len(roles), 0)), exemplars, settings)
+        coefficients, self.intercept_, self.held_out_scores_ = blend.scorer
         if self._is_precomputed:
             self.dual_coef_ = coefficients * scales[:, None]
         else:
             pairs = zip(spaces, coefficients, strict=True)
             self.expansions_ = [space.expansion(own[:, None]) for space, own in pairs]
-        self.feature_weights_, self.objectives_ = learnt.shares, learnt.objectives
+        self.feature_weights_, self.objectives_ = blend.shares, learnt.objectives
         self.levels_ = np.where(exemplars.positive, self.levels, 1)
         self.levels_[roles == RELATED] = learnt.levels
         return self

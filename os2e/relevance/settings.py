@@ -44,3 +44,5 @@ class LearnerSettings(Record):
     """Stop when a round changes no feature's objective by this share."""
     folds: int = Field(5, ge=2, le=20)
     """For the held-out scores, which weigh the features and calibrate the detector."""
+    blend: bool = True
+    """Blend the paper's learner with kernel regressions and the events' names."""

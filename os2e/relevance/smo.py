@@ -82,32 +82,37 @@ def shuffle(
     K is `factors` times its transpose, and all candidates agree on the variables' `signs`. Slopes
     are not kept up: each is read from how far w and θ have moved.
     """
-    moved, offsets = np.zeros(factors.shape[1]), np.zeros(np.append(boundaries, 0).max() + 1)
-    before = alpha.copy()
-    for _ in range(_PASSES):
-        order = np.argsort(rng.random(len(alpha)))
-        for at in range(0, len(order) - 1, 2):
-            one, other = order[at], order[at + 1]
+    moved = np.zeros(factors.shape[1], dtype=factors.dtype)
+    offsets = np.zeros(np.append(boundaries, 0).max() + 1)
+    between, before, half = np.empty_like(moved), alpha.copy(), len(alpha) // 2
+    for _ in range(_PASSES if half else 0):
+        # Two runs of rows from random starts. Rows fetched one by one would wait for memory.
+        first, lead = rng.integers(0, len(alpha)), rng.integers(0, half)
+        for at in range(half):
+            one, other = (first + at) % len(alpha), (first + half + (lead + at) % half) % len(alpha)
             x, y = factors[items[one]], factors[items[other]]
             r, s = boundaries[one], boundaries[other]
-            gap = slopes[one] + ridge[one] * (alpha[one] - before[one]) + signs[one] * offsets[r]
-            gap -= slopes[other] + ridge[other] * (alpha[other] - before[other])
-            gap -= signs[other] * offsets[s]
-            curvature = 2 - 2 * signs[one] * signs[other] * (r == s) + ridge[one] + ridge[other]
+            a, b = factors.dtype.type(signs[one]), factors.dtype.type(signs[other])
+            along = length = factors.dtype.type(0)
             for k in range(len(moved)):
-                between = signs[one] * x[k] - signs[other] * y[k]
-                gap += between * moved[k]
-                curvature += between * between
+                between[k] = a * x[k] - b * y[k]
+                along += between[k] * moved[k]
+                length += between[k] * between[k]
+            gap = slopes[one] + ridge[one] * (alpha[one] - before[one]) + a * offsets[r]
+            gap -= slopes[other] + ridge[other] * (alpha[other] - before[other]) + b * offsets[s]
+            gap += along
+            curvature = 2 - 2 * a * b * (r == s) + ridge[one] + ridge[other] + length
             step = abs(gap) / max(curvature, 1e-12)
             if gap < 0:
                 step = _move(alpha, bounds, one, other, step)
             else:
                 step = -_move(alpha, bounds, other, one, step)
             if step:
-                offsets[r] += step * signs[one]
-                offsets[s] -= step * signs[other]
+                offsets[r] += step * a
+                offsets[s] -= step * b
+                stride = factors.dtype.type(step)
                 for k in range(len(moved)):
-                    moved[k] += step * (signs[one] * x[k] - signs[other] * y[k])
+                    moved[k] += stride * between[k]
 
 
 @numba.njit(nogil=True, cache=True)

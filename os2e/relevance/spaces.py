@@ -73,6 +73,11 @@ class Space:
         return cls(kernel, basis, whole, factors, projection, centre)
 
     @property
+    def is_local(self) -> bool:
+        """Whether its Gram matrix is of a kernel that vanishes with distance. KPCA centres it."""
+        return self.kernel.kind != "linear" and self.factors is None
+
+    @property
     def gram(self) -> Gram:
         """The training items' Gram matrix: whole if it is stored, and otherwise factored."""
         return Factored(np.asarray(self.factors)) if self.whole is None else Whole(self.whole)

@@ -33,6 +33,8 @@ class DetectionSettings(Record):
     """The user's own features, in place of the streams and `clips.features`."""
     background: str | None = None
     """A class that shows no event, besides "background", "negative", "negatives" and "NULL"."""
+    descriptions: dict[str, str] = Field(default_factory=dict)
+    """By event, words to use in place of its name. An event with no positive needs only these."""
     max_unreadable: float = Field(0.2, ge=0, le=1)
     """The run stops if more than this share of the training items cannot be used."""
     streams: tuple[FrameStream, ...] = ()

@@ -160,7 +160,7 @@ def test_a_damaged_or_newer_bundle_is_refused_with_its_cause(trained, tmp_path):
         weights.write_bytes(weights.read_bytes()[:100])
     with pytest.raises(UserError, match="damaged"):
         os2e.load(bundle)
-    (bundle / "bundle.json").write_text('{"format_version": 5}')
+    (bundle / "bundle.json").write_text('{"format_version": 6}')
     with pytest.raises(UserError, match="upgrade os2e"):
         os2e.load(bundle)
 

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+from itertools import chain
 from pathlib import Path
 
 import mlflow
@@ -12,18 +13,24 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from fastapi.testclient import TestClient
+from scipy.special import logit
 from sklearn.metrics import average_precision_score
 
 import os2e
+from os2e.backbones.card import stored_words
 from os2e.cli.compare import compared
 from os2e.errors import UserError
+from os2e.features.clips import ClipExtractor
 from os2e.inference.server import create_app
 from os2e.pipeline.presets import all_presets
+from os2e.relevance.names import NameHead
 from os2e.settings.detection import DetectionSettings
 from os2e.settings.layers import flattened, resolve
+from os2e.transfer.prompts import zero_shot_weights
 
 from films import rolling, write_film
 from runs import carried_out, command, contents, plan_rerun, run_detection
+from samples import picture
 
 SLIDE, DROP = '=slide <b>"x"', "drop 007"
 STEPS = {SLIDE: (2, 0), DROP: (0, 2), "background": (0, 0), f"{SLIDE}/related": (2, 1)}
@@ -40,13 +47,20 @@ def clips(tmp_path_factory):
     return folder
 
 
+def one_stream(folders, source):
+    streams = [{"name": "objects", "source": source.model_dump()}]
+    (path := folders.mktemp("settings") / "s.yaml").write_text(json.dumps({"streams": streams}))
+    return path
+
+
 @pytest.fixture(scope="module")
 def network(tmp_path_factory, classifier):
-    streams = [{"name": "objects", "source": classifier[0].model_dump()}]
-    (path := tmp_path_factory.mktemp("settings") / "s.yaml").write_text(
-        json.dumps({"streams": streams})
-    )
-    return path
+    return one_stream(tmp_path_factory, classifier[0])
+
+
+@pytest.fixture(scope="module")
+def reading(tmp_path_factory, clip):
+    return one_stream(tmp_path_factory, clip[0])
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +133,109 @@ def test_the_best_moment_is_where_the_event_happens(detected, tmp_path):
     (answer,) = os2e.load(detected.bundle).predict(path)
     best = answer["moments"][DROP][0]
     assert (best["start"], best["end"]) == pytest.approx((4.2, 5.6), abs=0.1)
+
+
+def untrimmed(path, seed, seconds, at=None, step=(0, 1)):
+    """Shots of 4 s, light and dark in turn. Nothing moves but in the one that starts `at`."""
+    shots = (
+        (frame // (1 + start // 4 % 2) for frame in rolling(seed + start, moves, 40))
+        for start, moves in ((s, step if s == at else (0, 0)) for s in range(0, seconds, 4))
+    )
+    return write_film(
+        path, chain.from_iterable(shots), rate=10, encoder={"g": "250", "preset": "veryfast"}
+    )
+
+
+@pytest.mark.parametrize("trained_on_seconds", [4, 24])
+def test_a_short_event_is_found_in_a_long_video_and_length_alone_adds_nothing(
+    trained_on_seconds, tmp_path
+):
+    data, archive = tmp_path / "data", tmp_path / "archive"
+    for seed in range(24):
+        label, step = (DROP, (0, 1)) if seed < 12 else ("background", (seed % 2, 0))
+        at = 4 * seed % trained_on_seconds
+        untrimmed(data / label / f"{seed}.mp4", 25 * seed, trained_on_seconds, at, step)
+    untrimmed(archive / "=with <it>.mp4", 1000, 120, at=60)
+    untrimmed(archive / "another event.mp4", 2000, 120, 60, (1, 0))
+    for seconds in (4, 120):
+        untrimmed(archive / f"without-{seconds}.mp4", 3000, seconds)
+    run = run_detection(data, "streams=[]", test=str(archive))
+    assert run.summary.metrics["val_map"] == 1
+    best, *others = table(run.folder / "rankings" / "drop-007.csv")
+    assert (best["path"], best["detected"]) == ("'=with <it>.mp4", "1")
+    assert 60 <= float(best["start"]) <= 62 and float(best["end"]) == 64
+    scores = {row["path"]: float(row["score"]) for row in others if row["detected"] == "0"}
+    assert len(scores) == 3 and scores["without-120.mp4"] < scores["without-4.mp4"] + 0.05
+
+    (found,) = (row for row in table(run.folder / "moments.csv") if row["detected"] == "1")
+    assert (found["start"], found["chapters"]) == (best["start"], "chapters/with-it.vtt")
+    assert ".000 --> 00:01:04.000\n" in (run.folder / found["chapters"]).read_text()
+    assert ".0 to 01:04.0<br>" in (run.folder / "report.html").read_text(encoding="utf-8")
+    if trained_on_seconds == 4:
+        command("predict", run.bundle, archive, "--moments", tmp_path / "out")
+        assert contents(tmp_path / "out" / "chapters") == contents(run.folder / "chapters")
+
+
+def test_what_resembles_no_training_item_is_not_detected(clips, network, tmp_path):
+    """With no background and no motion in them, these would otherwise go to the still event."""
+    for label, name in (("background", "still"), (DROP, "drop")):
+        shutil.copytree(clips / "train" / label, tmp_path / "train" / name)
+    detector = os2e.load(run_detection(tmp_path / "train", config=network).bundle)
+    black = write_film(tmp_path / "black.mp4", [np.zeros((96, 120, 3), dtype=np.uint8)] * 28)
+    still, *unlike = detector.predict([clips / "test" / "background" / "0.mp4", black, picture(0)])
+    assert still["detected"] == ["still"]
+    assert [max(answer["scores"].values()) < 0.2 for answer in unlike] == [True, True]
+
+
+def test_a_description_alone_ranks_an_archive_by_the_text_tower(photos, reading, clip, tmp_path):
+    archive, words = photos / "test", "boats on a lake"
+    options = "--config", reading, "--set", f"descriptions.sailing={words}", "-o", tmp_path / "out"
+    told = command("detect", "--test", archive, *options)
+    assert "description alone" in told.stdout + told.stderr and "nothing is measured" in told.stdout
+    rows = table(tmp_path / "out" / "rankings" / "sailing.csv")
+    assert len(rows) == 16 and len({row["score"] for row in rows}) == 16
+
+    detector = os2e.load("latest")
+    sources = {"objects": detector.folder / "objects"}
+    files = [(str(archive / row["path"].removeprefix("'")), None) for row in rows]
+    found = ClipExtractor(detector.manifest.clips, sources, {}, "cpu").describe(files, sources)
+    head = NameHead(
+        zero_shot_weights(clip[0], ["x"], {"x": words}), stored_words(sources["objects"])
+    )
+    expected = head.scores(np.concatenate([each["objects"] for each in found]))[:, 0]
+    assert np.corrcoef(expected, logit([float(row["score"]) for row in rows]))[0, 1] > 0.999
+
+
+def test_a_described_event_joins_the_trained_ones_and_a_description_recomputes_no_feature(
+    photos, reading, network
+):
+    first = run_detection(photos, config=reading)
+    assert list(first.summary.events["regatta"].shares) == ["objects", "event names"]
+    described = "descriptions.Regatta=boats racing", "descriptions.wedding=a bride and a groom"
+    run = run_detection(photos, *described, config=reading)
+    assert run.summary.events.keys() == {*first.summary.events, "wedding"}
+    assert run.summary.events["wedding"].shares["event names"] == 1
+    assert run.redone_stages.isdisjoint({"features", "kernels"}) and "names" in run.redone_stages
+    best = table(run.folder / "rankings" / "wedding.csv")[0]
+    (answer,) = os2e.load(run.bundle).predict(photos / best["path"])
+    assert answer["scores"]["wedding"] == pytest.approx(float(best["score"]), rel=1e-2)
+    with pytest.raises(UserError, match=r'"regata" has no positive.*text tower.*"regatta"'):
+        run_detection(photos, "descriptions.regata=boats", config=network)
+
+
+def test_inspect_counts_clips_and_finds_the_broken_and_the_leaked(clips, tmp_path):
+    folder = shutil.copytree(clips, tmp_path / "clips")
+    write_film(folder / "test" / DROP / "copy.webm", rolling(5, (0, 2), 28))
+    found = json.loads(command("inspect", folder, "--json").stdout)
+    assert found["counts"]["train"] == dict.fromkeys(STEPS, 5)
+    assert [each["path"] for each in found["rejected"]] == [f"train/{DROP}/broken.mp4"]
+    assert [[copy["path"] for copy in leak] for leak in found["leaks"]] == [
+        [f"train/{DROP}/0.mp4", f"test/{DROP}/copy.webm"]
+    ]
+    assert set(found["seconds"].values()) == {1.4}
+    shutil.rmtree(folder / "train" / SLIDE)
+    shutil.rmtree(folder / "train" / "background")
+    assert "no negatives" in command("inspect", folder, status=2).stderr
 
 
 def test_shards_give_the_same_detector(detected, clips, network, tmp_path, own_home):

@@ -11,13 +11,24 @@ from scipy.special import expit
 from os2e import progress
 from os2e.arrays import FloatArray
 from os2e.evaluation.detection.rankings import Rankings
-from os2e.features.filling import StoredItems
+from os2e.features.filling import Features, StoredItems
+from os2e.features.names import MOMENTS, SECONDS
 from os2e.inference.detector_bundle import DetectorBundle, summed
+from os2e.inference.timelines import Stretches, Timeline, timelines
 from os2e.parallel import chunks
-from os2e.relevance.exemplars import Scorer
-from os2e.relevance.fits import FIT_RESULT, FUSED, OURS, FitResult, Method, expansions, load_scorers
+from os2e.relevance.fits import (
+    FAMILIARITY,
+    FIT_RESULT,
+    FUSED,
+    OURS,
+    FitResult,
+    Fitted,
+    Method,
+    expansions,
+    load_scorers,
+)
 
-_CHECKED = 8
+_ITEMS_A_READ, _MOMENTS_A_BATCH = 64, 1024
 
 
 @dataclass(frozen=True)
@@ -57,15 +68,24 @@ class Evidence:
         """The test items as the bundle scores them; without any, `held_out`."""
         if not self.test:
             return self.held_out
-        if not self._rankings(self.test, np.empty(0)).judged_events:
-            scores = np.concatenate([self.bundle.probabilities(c) for c in self._test_features()])
-            return self._rankings(self.test, scores)
+        if self.timelines:
+            return self._rankings(self.test, np.array([t.probabilities for t in self.timelines]))
+        is_judged = self._rankings(self.test, np.empty(0)).judged_events
+        alone = (self.bundle.probabilities(each.features) for each in self._test_stretches())
+        if not is_judged:
+            return self._rankings(self.test, np.concatenate(list(alone)))
         # The kernel is the cost, so the bundle's scores are taken along with the baselines'.
-        scores = expit(self._test_scores[OURS, FUSED])
-        first = next(self._test_features(_CHECKED))
-        if not np.allclose(self.bundle.probabilities(first), scores[:_CHECKED], atol=1e-3):
+        scores, first = expit(self._test_scores[OURS, FUSED]), next(alone)
+        if not np.allclose(first, scores[: len(first)], atol=1e-3):
             raise RuntimeError("the bundle's scores differ from those of the detectors in it")
         return self._rankings(self.test, scores)
+
+    @cached_property
+    def timelines(self) -> list[Timeline]:
+        """Of the test items, unless their features are the user's own."""
+        if not (self.test and self.bundle.manifest.clips):
+            return []
+        return [each for some in self._test_items() for each in timelines(self.bundle, some)]
 
     @property
     def judged(self) -> Rankings:
@@ -73,13 +93,13 @@ class Evidence:
         return self.ranked if self.ranked.judged_events else self.held_out
 
     def by_method(self) -> dict[Method, Rankings]:
-        """`judged`, with the scores of each baseline, and of each of our features alone."""
+        """`judged`, with the scores of each baseline, and of the paper's learner."""
         scores = self._held_out_scores if self.judged is self.held_out else self._test_scores
-        every = {method: replace(self.judged, scores=each) for method, each in scores.items()}
+        every = {m: replace(self.judged, scores=s) for m, s in scores.items() if m != FAMILIARITY}
         return every | {(OURS, FUSED): self.judged}
 
     @cached_property
-    def _scorers(self) -> list[dict[Method, Scorer]]:
+    def _scorers(self) -> list[dict[Method, Fitted]]:
         pairs = zip(self.learnt, self.baselines, strict=True)
         return [load_scorers(ours) | load_scorers(theirs) for ours, theirs in pairs]
 
@@ -92,18 +112,34 @@ class Evidence:
 
     @cached_property
     def _test_scores(self) -> dict[Method, FloatArray]:
-        assert self.test
-        methods = list(self._scorers[0])
-        parts = expansions(self.spaces, [each[m] for m in methods for each in self._scorers])
-        scores = np.concatenate([summed(parts, chunk) for chunk in self._test_features()])
-        return dict(zip(methods, np.split(scores, len(methods), axis=1), strict=True))
+        methods = list(dict.fromkeys([(OURS, FUSED), FAMILIARITY, *self._scorers[0]]))
+        scorers = [each[method] for method in methods for each in self._scorers]
+        parts, count, found = expansions(self.spaces, scorers), len(self.events), []
+        for stretches in self._test_stretches():
+            sums = summed(parts, stretches.features)
+            sums[:, :count] = self.bundle.log_odds(stretches.features, sums[:, : 2 * count])
+            found.append(stretches.pooled(sums, [scorer.temperature for scorer in scorers]))
+        by_method = np.split(np.concatenate(found), len(methods), axis=1)
+        return dict(zip(methods, by_method, strict=True))
 
-    def _test_features(self, size: int = 1024) -> Iterator[dict[str, FloatArray]]:
+    def _test_stretches(self) -> Iterator[Stretches]:
+        return (Stretches.of(some, self.features) for some in self._test_items())
+
+    def _test_items(self) -> Iterator[list[Features]]:
+        """In batches of about as many moments, however long the clips are."""
         assert self.test
-        for digests in progress.tracked(list(chunks(self.test.dataset.digests(), size))):
-            yield {name: self.test.features.matrix(name, digests) for name in self.features}
+        stored, batch, moments = self.test.features, list[Features](), 0
+        names = [*self.features, *filter(stored.__contains__, (SECONDS, MOMENTS))]
+        for digests in progress.tracked(list(chunks(self.test.dataset.digests(), _ITEMS_A_READ))):
+            for arrays in zip(*(stored.read(name, digests) for name in names), strict=True):
+                batch.append(dict(zip(names, arrays, strict=True)))
+                if (moments := moments + max(len(arrays[0]), 1)) >= _MOMENTS_A_BATCH:
+                    yield batch
+                    batch, moments = [], 0
+        if batch:
+            yield batch
 
     def _rankings(self, part: StoredItems, scores: FloatArray) -> Rankings:
         items = np.array(part.dataset.digests())
-        roles, limits = part.dataset.roles(self.events), self.bundle.manifest.thresholds
+        roles, limits = part.dataset.roles(self.events), self.bundle.manifest.nist_thresholds
         return Rankings(items, np.array(self.events), scores, roles, np.array(limits))

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from os2e.arrays import BoolArray, FloatArray
+from os2e.arrays import BoolArray, FloatArray, IntArray
+from os2e.data.dataset import POSITIVE, UNSURE
 from os2e.evaluation.metrics import average_precision
 
 FALSE_ALARM_COST = 12.4875
 """A false alarm's cost relative to a miss: (1 - 0.001) / (80 × 0.001), from NIST MED's costs."""
 _OPERATING_RATIO = 12.5
+_LEAST_THRESHOLD = 0.1
 
 
 class Measures(NamedTuple):
@@ -51,3 +53,19 @@ def measures(scores: FloatArray, positive: BoolArray, threshold: float) -> Measu
 def cheapest_threshold(positive_share: float) -> float:
     """The probability above which detecting lowers NDC, for a detector calibrated at that share."""
     return float(expit(np.log(FALSE_ALARM_COST * positive_share / (1 - positive_share))))
+
+
+def best_f1_threshold(probabilities: FloatArray) -> float:
+    """For calibrated probabilities, it is half of the greatest F1 that they let one expect."""
+    hits = np.sort(probabilities)[::-1].cumsum()
+    expected = 2 * hits / (np.arange(1, len(hits) + 1) + hits[-1])
+    return max(float(expected.max()) / 2, _LEAST_THRESHOLD)
+
+
+def thresholds(log_odds: FloatArray, roles: IntArray) -> tuple[float, float]:
+    """One event's default threshold and NIST's, from the training items' held-out scores."""
+    if POSITIVE not in roles:  # nothing says how common the event is
+        return 0.5, 0.5
+    judged = roles != UNSURE
+    share = float((roles[judged] == POSITIVE).mean())
+    return best_f1_threshold(expit(log_odds[judged])), cheapest_threshold(share)

@@ -24,6 +24,7 @@ class Rankings(StoredScores):
     roles: IntArray
     """A related item counts as a negative, and an unsure one not at all: (items, events)."""
     thresholds: FloatArray
+    """NIST's, at which NDC is measured: (events,)."""
 
     @property
     def judged_events(self) -> list[int]:

@@ -1,5 +1,8 @@
 """Gather what a detector's report shows, and fill in its template."""
 
+import base64
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -9,15 +12,28 @@ from os2e.evaluation.detection.evidence import Evidence
 from os2e.evaluation.detection.metrics import det_curve
 from os2e.evaluation.detection.results import Results
 from os2e.evaluation.report import charts
-from os2e.evaluation.report.templates import Shown, render
+from os2e.evaluation.report.templates import render
+from os2e.features.filling import StoredItems
+from os2e.features.names import FRAMES
+from os2e.inference.moment_files import clock
 from os2e.relevance.baselines import FUSIONS, LEARNERS, METHODS
-from os2e.relevance.fits import OURS
+from os2e.relevance.fits import OURS, PAPER
 
 _SHOWN = 12
 _LABELS = {role: f", a {name}" for role, name in ROLE_NAMES.items() if name} | {
     RELATED: ", related"
 }
 _PFA_TICKS, _PMISS_TICKS = (0.001, 0.01, 0.05, 0.2, 0.5, 0.8), (0.01, 0.05, 0.2, 0.5, 0.8, 0.95)
+
+
+class Still(NamedTuple):
+    """One picture of a gallery: an item's thumbnail, or the frame of its best moment."""
+
+    path: str
+    jpeg: str | None
+    """In base 64."""
+    caption: str
+    when: str = ""
 
 
 def render_report(results: Results, evidence: Evidence) -> str:
@@ -29,6 +45,8 @@ def render_report(results: Results, evidence: Evidence) -> str:
         manifest=evidence.bundle.manifest,
         methods=results.methods,
         ours=OURS,
+        paper=PAPER,
+        timed=any(each.moments for each in evidence.timelines),
         baselines=METHODS if results.levels else list(LEARNERS),
         features=evidence.features,
         fusions=FUSIONS if len(evidence.features) > 1 else (),
@@ -65,15 +83,30 @@ def _det_chart(evidence: Evidence, event: int) -> charts.LineChart:
     )
 
 
-def _best(evidence: Evidence, event: int) -> list[Shown]:
+def _best(evidence: Evidence, event: int) -> list[Still]:
     scores, roles = evidence.ranked.scores[:, event], evidence.ranked.roles[:, event]
-    part = evidence.test or evidence.train
-    return [
-        Shown(part, row, f"{scores[row]:.1%}" + _LABELS.get(roles[row], ""))
-        for row in np.argsort(-scores, kind="stable")[:_SHOWN].tolist()
-    ]
+    part, shown = evidence.test or evidence.train, []
+    for row in np.argsort(-scores, kind="stable")[:_SHOWN].tolist():
+        still = _still(part, row, f"{scores[row]:.1%}" + _LABELS.get(roles[row], ""))
+        if evidence.timelines and (timeline := evidence.timelines[row]).moments:
+            best = timeline.moments[event][0]
+            still = still._replace(when=f"{_time(best['start'])} to {_time(best['end'])}")
+            if FRAMES in part.features:
+                (frames,) = part.features.read(FRAMES, [part.dataset.items[row].digest])
+                jpeg = frames[timeline.peaks[event]].tobytes().rstrip(b"\0")
+                still = still._replace(jpeg=base64.b64encode(jpeg).decode())
+        shown.append(still)
+    return shown
 
 
-def _related(results: Results, evidence: Evidence, event: str) -> list[Shown]:
+def _related(results: Results, evidence: Evidence, event: str) -> list[Still]:
     own = [level for level in results.levels if level.event == event]
-    return [Shown(evidence.train, each.row, f"level {each.level}") for each in own[:_SHOWN]]
+    return [_still(evidence.train, each.row, f"level {each.level}") for each in own[:_SHOWN]]
+
+
+def _still(part: StoredItems, row: int, caption: str) -> Still:
+    return Still(part.dataset.items[row].path, part.thumbnail(row), caption)
+
+
+def _time(seconds: float) -> str:
+    return clock(seconds).removeprefix("00:")[:-2]

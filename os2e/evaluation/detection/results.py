@@ -16,8 +16,10 @@ from os2e.evaluation.detection.metrics import Measures
 from os2e.evaluation.intervals import interval
 from os2e.evaluation.summary import DetectedEvent, DetectionSummary
 from os2e.files.spreadsheets import save_csv
-from os2e.relevance.baselines import MAX_ITEMS
+from os2e.inference.moment_files import write_moments
+from os2e.inference.timelines import shown_moments
 from os2e.relevance.fits import Method
+from os2e.relevance.regression import MAX_ITEMS
 
 
 class Level(NamedTuple):
@@ -43,20 +45,24 @@ def evaluate(evidence: Evidence) -> Results:
     """Measure the detector, each of its features, and the baselines."""
     start, ranked = time.perf_counter(), evidence.ranked
     hours, judged = (time.perf_counter() - start) / 3600, evidence.judged
-    methods = {method: rankings.mean() for method, rankings in evidence.by_method().items()}
-    ap, *costs = judged.mean()
+    methods, figures, intervals = {}, {}, {}
+    if judged.judged_events:  # there are none if descriptions rank an archive with no labels
+        methods = {method: rankings.mean() for method, rankings in evidence.by_method().items()}
+        figures = dict(zip(("map", *Measures._fields[1:]), judged.mean(), strict=True))
+        intervals = {"map": interval(judged.map_estimates())}
+    if is_trained := bool(evidence.held_out.judged_events):
+        figures["val_map"] = evidence.held_out.mean().ap
     parts = {"train": evidence.train} | ({"test": evidence.test} if evidence.test else {})
     rejected = [each for part in parts.values() for each in part.dataset.rejected]
     leaked = np.isin(ranked.items, evidence.held_out.items).sum() if evidence.test else 0
+    leaked *= is_trained
     summary = DetectionSummary(
         metrics={
-            "map": ap,
-            **dict(zip(Measures._fields[1:], costs, strict=True)),
-            "val_map": evidence.held_out.mean().ap,
+            **figures,
             "leaked_items": leaked,
             "rejected_items": len(rejected),
         },
-        intervals={"map": interval(judged.map_estimates())},
+        intervals=intervals,
         judged_on="held-out" if judged is evidence.held_out else "test",
         events=dict(zip(evidence.events, _by_event(evidence), strict=True)),
         methods={
@@ -71,27 +77,21 @@ def evaluate(evidence: Evidence) -> Results:
 
 
 def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
-    """Write the summary, the rankings, NIST's files and the CSV tables into a folder."""
+    """Write the summary, rankings, moments, NIST's files and CSV tables into a folder."""
     results.summary.save(folder / "summary.json")
     evidence.judged.save(folder / TEST_SCORES)
     ranked = evidence.ranked
     paths = [item.path for item in (evidence.test or evidence.train).dataset.items]
     nist.write_files(folder / "nist", ranked, paths, results.hours)
+    manifest, timed = evidence.bundle.manifest, any(each.moments for each in evidence.timelines)
+    titles = ("rank", "path", "score", "detected", "label", *["start", "end"] * timed)
     for event, name in enumerate(file_names(evidence.events)):
-        scores, roles = ranked.scores[:, event].tolist(), ranked.roles[:, event].tolist()
-        order = np.argsort(-ranked.scores[:, event], kind="stable").tolist()
-        rows = (
-            (
-                rank,
-                paths[i],
-                scores[i],
-                int(scores[i] > ranked.thresholds[event]),
-                ROLE_NAMES[roles[i]],
-            )
-            for rank, i in enumerate(order, start=1)
-        )
-        titles = ("rank", "path", "score", "detected", "label")
+        rows = (row[: len(titles)] for row in _ranking(evidence, event, paths))
         save_csv(folder / "rankings" / f"{name}.csv", titles, rows)
+    if timed:
+        clips = zip(paths, evidence.timelines, strict=True)
+        shown = ((path, shown_moments(each, manifest)) for path, each in clips if each.moments)
+        write_moments(folder, shown, manifest)
 
     tables, features = folder / "tables", evidence.features
     for name, single in (("features", True), ("fusions", False)):
@@ -105,16 +105,33 @@ def write_results(results: Results, evidence: Evidence, folder: Path) -> None:
     save_csv(tables / "related.csv", Level._fields[:3], (level[:3] for level in results.levels))
 
 
+def _ranking(evidence: Evidence, event: int, paths: list[str]) -> Iterator[tuple[object, ...]]:
+    """Each item's rank, path, score, detection and label, and its best moment's start and end."""
+    scores, roles = evidence.ranked.scores[:, event], evidence.ranked.roles[:, event].tolist()
+    threshold = evidence.bundle.manifest.thresholds[event]
+    for rank, row in enumerate(np.argsort(-scores, kind="stable").tolist(), start=1):
+        score, moments = float(scores[row]), evidence.timelines and evidence.timelines[row].moments
+        best = (moments[event][0]["start"], moments[event][0]["end"]) if moments else (None, None)
+        yield rank, paths[row], score, int(score > threshold), ROLE_NAMES[roles[row]], *best
+
+
 def _by_event(evidence: Evidence) -> Iterator[DetectedEvent]:
     measures, ranked = evidence.judged.measures(), evidence.ranked
     for event, fit_result in enumerate(evidence.fit_results):
+        threshold, figures = evidence.bundle.manifest.thresholds[event], {}
+        if event in measures:
+            scores, positive = evidence.judged.trials(event)
+            right = positive[scores > threshold]
+            figures = measures[event]._asdict() | {"recall": right.sum() / positive.sum()}
+            figures |= {"precision": right.mean()} if len(right) else {}
         yield DetectedEvent(
             positives=(evidence.held_out.roles[:, event] == POSITIVE).sum(),
             related=len(fit_result.levels),
-            threshold=ranked.thresholds[event],
-            detections=(ranked.scores[:, event] > ranked.thresholds[event]).sum(),
-            shares=dict(zip(evidence.features, fit_result.shares, strict=True)),
-            **(measures[event]._asdict() if event in measures else {}),
+            threshold=threshold,
+            nist_threshold=ranked.thresholds[event],
+            detections=(ranked.scores[:, event] > threshold).sum(),
+            shares=fit_result.shares,
+            **figures,
         )
 
 
@@ -131,6 +148,9 @@ def _levels(evidence: Evidence) -> Iterator[Level]:
 
 
 def _notes(evidence: Evidence, leaked: int) -> Iterator[str]:
+    if not evidence.judged.judged_events:
+        yield "No item is labelled with any of the events, so nothing is measured."
+        return
     if evidence.judged is evidence.held_out:
         yield (
             "There are no labelled test items, so the figures are of held-out training items. "
@@ -141,6 +161,8 @@ def _notes(evidence: Evidence, leaked: int) -> Iterator[str]:
     if evidence.test and (unknown := set(evidence.test.dataset.events) - set(evidence.events)):
         some = ", ".join(sorted(unknown)[:10])
         yield f"These test classes were not trained, and count as negatives: {some}."
+    if not set(evidence.judged.judged_events) <= set(evidence.held_out.judged_events):
+        yield "The baselines read no description, so they rank an event with no positive by chance."
     if leaked:
         yield f"{leaked} of the ranked items are also among the training items."
     if (evidence.held_out.roles != UNSURE).sum(axis=0).max() > MAX_ITEMS:

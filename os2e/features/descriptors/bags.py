@@ -49,13 +49,17 @@ def fit_codebook(bag: Bag, locations: Sequence[str], words: int, seed: int) -> F
     return np.asarray(kmeans.fit(points).cluster_centers_)
 
 
-def count_words(bag: Bag, clip: Clip, codebook: FloatArray, moments: int) -> FloatArray:
-    """Count each word in each cell of each moment, a frame at a time: (moments, CELLS × words)."""
+def count_words(bag: Bag, clip: Clip, codebook: FloatArray, edges: FloatArray) -> FloatArray:
+    """Count each word in each cell of each moment, a frame at a time: (moments, CELLS × words).
+
+    `edges` are the moments' starts, and then the clip's end.
+    """
+    moments = len(edges) - 1
     counts = np.zeros((moments, CELLS, max(len(codebook), 1)), dtype=np.float32)
     lengths = np.square(codebook).sum(axis=1) / 2
     for seconds, places, points in EXTRACTORS[bag](clip, 0, clip.seconds) if codebook.size else ():
         words = (points @ codebook.T - lengths).argmax(axis=1)
-        moment = np.clip(int(moments * seconds / (clip.seconds or 1)), 0, moments - 1)
+        moment = np.searchsorted(edges[1:-1], seconds, side="right")
         across, down = places.clip(0, 0.999).T
         for cell in (0, 1 + 2 * (down >= 0.5) + (across >= 0.5), 5 + (3 * down).astype(int)):
             np.add.at(counts[moment], (cell, words), 1)

@@ -11,13 +11,13 @@ import av
 from av.codec.context import Flags
 from av.video.frame import PictureType
 
-from os2e.media.video import limits
+from os2e.media.video import h264, limits
 from os2e.media.video.damage import Losses
 from os2e.media.video.demuxer import Demuxer
 from os2e.media.video.errors import UnreadableClipError
 from os2e.parallel import THREADS
 
-_SEEK_BEYOND_SECONDS, _TOLERANCE_SECONDS = 5, 1e-3
+_SEEK_BEYOND_SECONDS, _TOLERANCE_SECONDS = 1, 1e-3
 _SAMPLES, _PACKETS_A_SAMPLE = 8, 300
 
 
@@ -33,6 +33,8 @@ class Decoder:
 
     def __init__(self, demuxer: Demuxer) -> None:
         self._demuxer, self._losses, self._damage_checked = demuxer, Losses(), False
+        self._wanted = -math.inf
+        """No frame is needed that has left the screen by this timestamp."""
         limits.check_size(demuxer.stream.codec_context)
         demuxer.scan()
         self._check_lead_in()
@@ -54,12 +56,22 @@ class Decoder:
         """Release the decoded frames. The demuxer stays open."""
         self._unread = None  # a cycle would keep the frames alive
 
+    def key_frames(self) -> list[float]:
+        """The times at which decoding can start."""
+        return [self._seconds(pts) for pts in self._demuxer.key_frames]
+
+    def cuts(self) -> list[float]:
+        """The times at which a new shot seems to start."""
+        demuxer = self._demuxer
+        return [self._seconds(pts) for pts in demuxer.cut_finder.cuts(demuxer.key_frames)]
+
     def frames(self, times: Iterable[float]) -> Iterator[tuple[float, Any]]:
         """For each of the increasing `times`, yield the frame on screen as (start time, frame)."""
         decoded, self._unread = self._unread, None
         shown = upcoming = None
         for time in times:
             time += _TOLERANCE_SECONDS
+            self._wanted = (self._start + time) / self._demuxer.time_base
             far = shown is None or (upcoming and time - self._at(upcoming) > _SEEK_BEYOND_SECONDS)
             if decoded is None or (far and self._can_skip_towards(time)):
                 decoded = shown = upcoming = None  # lets go of their memory
@@ -75,8 +87,11 @@ class Decoder:
             yield self._at(shown), shown.frame
 
     def _at(self, decoded: Decoded) -> float:
+        return self._seconds(decoded.pts)
+
+    def _seconds(self, pts: int) -> float:
         tick = self._demuxer.time_base
-        return float(decoded.pts * tick.numerator / tick.denominator) - self._start
+        return float(pts * tick.numerator / tick.denominator) - self._start
 
     def _key_frame_before(self, time: float) -> int:
         """The index, in the demuxer's `key_frames`, of the last one up to `time`."""
@@ -137,7 +152,7 @@ class Decoder:
         # Where timestamps are in decoding order, frames take them in the order they come out.
         waiting: deque[int] = deque()
         due = 0
-        for packet in chain(packets, [None]):
+        for packet in chain(self._needed(packets), [None]):
             try:
                 frames = _decode(codec, packet)
             except av.FFmpegError:
@@ -160,6 +175,16 @@ class Decoder:
             while len(waiting) > codec.reorder_depth:  # a packet gave no frame
                 waiting.popleft()
 
+    def _needed(self, packets: Iterable[Any]) -> Iterator[Any]:
+        """Without the B-frames that nothing refers to and that a later frame has replaced."""
+        prefix_bytes, latest = h264.length_bytes(self._demuxer.stream.codec_context), -math.inf
+        for packet in packets:
+            if prefix_bytes and self._demuxer.reorder_depth and packet.pts is not None:
+                if packet.pts < latest <= self._wanted and h264.is_disposable(packet, prefix_bytes):
+                    continue
+                latest = max(latest, packet.pts)
+            yield packet
+
     def _check_lead_in(self) -> None:
         """A bad H.264 or HEVC packet loses its key flag, so damage can pass for a late start."""
         demuxer, codec = self._demuxer, self._demuxer.stream.codec_context
@@ -170,7 +195,7 @@ class Decoder:
 
     def _check_damage(self, starts: Sequence[int]) -> None:
         """Refuse if most frames are lost: of a short clip, or of even samples of a long one."""
-        demuxer, self._losses = self._demuxer, Losses()
+        demuxer, self._losses, self._wanted = self._demuxer, Losses(), -math.inf
         is_short = demuxer.packet_count <= _SAMPLES * _PACKETS_A_SAMPLE
         starts = starts[:1] if is_short else starts[:: math.ceil(len(starts) / _SAMPLES)]
         length = _SAMPLES * _PACKETS_A_SAMPLE // len(starts)

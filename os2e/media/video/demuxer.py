@@ -14,6 +14,7 @@ from av.stream import Disposition
 
 from os2e.media.video.damage import Holes
 from os2e.media.video.errors import UnreadableClipError
+from os2e.media.video.shots import CutFinder
 
 _INDEXED = ("mov", "matroska", "avi")
 """Formats in which a seek is exact. The others are skipped through, packet by packet."""
@@ -53,6 +54,7 @@ class Demuxer:
         self.packet_count = self.packets_before_key_frames = 0
         self.key_frames = array("q")
         """The key frames' timestamps, in order; in a very long clip, an even sample."""
+        self.cut_finder = CutFinder()
         self.start, self.end = float("inf"), -float("inf")
         """The time span of the frames to be shown: an edit list may trim some."""
         self.reorder_depth = 0
@@ -64,7 +66,7 @@ class Demuxer:
         self._container.close()
 
     def scan(self) -> None:
-        """Find the key frames and the end, and refuse a file that is cut short."""
+        """Find the key frames, the cuts and the end, and refuse a file that is cut short."""
         if self._format == "mpeg":
             # A program stream need not stamp each frame, and FFmpeg gives some stamps to the
             # wrong one. Only the newer codecs can have a variable rate that needs them.
@@ -84,6 +86,7 @@ class Demuxer:
             if packet.pts < self.position:
                 self.reorder_depth = max(self.reorder_depth, sum(p > packet.pts for p in recent))
             recent.append(packet.pts)
+            self.cut_finder.count(packet)
             if not packet.is_discard:
                 self.start = min(self.start, packet.pts)
                 self.end = max(self.end, packet.pts + (packet.duration or 0))

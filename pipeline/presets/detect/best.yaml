@@ -1,10 +1,8 @@
-# For a GPU: `quick`, with SigLIP 2 as a third network, and both views of each frame.
+# For a GPU: `quick`, with a frame a second, and both views of each.
 pipeline: detect
 streams:
   - name: objects
-    source: {kind: timm, model: resnet18.a1_in1k}
+    source: {kind: vocabulary, model: timm/vit_base_patch32_clip_224.openai, classes: objects}
   - name: scenes
-    source: {kind: vocabulary, model: timm/vit_base_patch32_clip_224.openai, classes: scenes}
-  - name: people
-    source: {kind: vocabulary, model: timm/ViT-B-16-SigLIP2, classes: people}
-clips: {views: {ratios: [keep, square]}}
+    source: {kind: vocabulary, model: timm/ViT-B-16-SigLIP2, classes: scenes}
+clips: {seconds_a_moment: 1, views: {ratios: [keep, square]}}

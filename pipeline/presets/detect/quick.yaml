@@ -1,7 +1,7 @@
-# For a laptop's CPU: the object and scene networks on a few frames, and the motion between frames.
+# For a laptop's CPU: two image-text networks on a frame of each moment, and the motion around it.
 pipeline: detect
 streams:
   - name: objects
-    source: {kind: timm, model: resnet18.a1_in1k}
+    source: {kind: vocabulary, model: timm/vit_base_patch32_clip_224.openai, classes: objects}
   - name: scenes
-    source: {kind: vocabulary, model: timm/vit_base_patch32_clip_224.openai, classes: scenes}
+    source: {kind: vocabulary, model: timm/ViT-B-16-SigLIP2, classes: scenes}
