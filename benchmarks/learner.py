@@ -149,9 +149,9 @@ def growth(folder: Path) -> None:
     for count in (1000, 10_000, 40_000):
         parts, kinds = drawn(count, (128,) * 3)
         detector = RelevanceDetector(widths=(128,) * 3, max_exact_items=0, components=512)
-        start = time.perf_counter()
+        start = time.process_time()
         detector.fit(np.hstack(parts), kinds == 0, related=kinds == 1)
-        print(f"  {count:6} items {time.perf_counter() - start:6.1f} s", flush=True)
+        print(f"  {count:6} items {time.process_time() - start:6.1f} s of CPU", flush=True)
 
 
 def write_drawn(folder: Path) -> list:

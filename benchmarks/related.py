@@ -47,7 +47,7 @@ from os2e.transfer.prompts import zero_shot_weights
 from command import home
 from labelled import read_dataset
 
-SEEDS, POSITIVES, EACH_KIND = 5, 5, 10
+SEEDS, POSITIVES, EACH_KIND = 3, 5, 10
 # Model-labelled, from the events' names alone and before any measurement. Each is used both ways.
 NEIGHBOURS = [
     ("Parade", "People_Marching"),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
+from scipy.stats import rankdata
 
 from os2e.arrays import BoolArray, FloatArray
 from os2e.data.dataset import NEGATIVE, RELATED
@@ -22,7 +23,7 @@ _DOUBT, _PRIOR_WEIGHT = 3.0, 30.0
 _UNTESTED_LIFT, _UNTESTED_SHARE = 3.5, 0.15
 """About what a positive reaches if held out: in the negatives' spreads, and of its own fit."""
 _GRADE_MIDDLE, _GRADE_SLOPE = 1.2, 2.5
-_CONVINCING_PLACE = 0.3
+_CONVINCING_PLACE, _TOP_GRADE = 0.3, 0.6
 _NAME_ALONE_SLOPE, _NAME_ALONE_OFFSET = 0.8, 1.5
 """From a name's score to log-odds, roughly as on WIDER's training photos."""
 
@@ -115,12 +116,17 @@ def _cap(scores: FloatArray, untested: BoolArray, negative: BoolArray) -> None:
 
 
 def _grades(scores: FloatArray, exemplars: Exemplars) -> FloatArray:
-    """A target from 0 to 1, by where a score lies between the negatives' and the positives'.
+    """The related exemplars' targets, from 0 to 1: (items,).
 
-    A typical positive's gets under 0.4, as a look-alike of another event scores as high. Where the
-    related exemplars as a whole score like negatives, a high score is chance, and all get less.
+    Each is the geometric mean of two guesses: by where its score lies between the negatives' and
+    the positives', and by its rank. Both are low but for the best, as look-alikes score high too.
+    If the related exemplars as a whole score like negatives, a high score is chance.
     """
+    related, grades = exemplars.roles == RELATED, np.zeros(len(scores))
     low, high = scores[exemplars.roles == NEGATIVE].mean(), scores[exemplars.positive].mean()
-    place = (scores - low) / max(high - low, 1)
-    belief = np.clip(place[exemplars.roles == RELATED].mean() / _CONVINCING_PLACE, 0, 1)
-    return np.asarray(belief * expit(_GRADE_SLOPE * (place - _GRADE_MIDDLE)))
+    places = (scores[related] - low) / max(high - low, 1)
+    belief = np.clip(places.mean() / _CONVINCING_PLACE, 0, 1)
+    by_place = belief * expit(_GRADE_SLOPE * (places - _GRADE_MIDDLE))
+    by_rank = _TOP_GRADE * ((rankdata(places) - 0.5) / len(places)) ** 3
+    grades[related] = np.sqrt(by_place * by_rank)
+    return grades
