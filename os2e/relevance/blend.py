@@ -20,6 +20,8 @@ from os2e.relevance.settings import LearnerSettings
 _MARGIN_PRIOR, _NAME_PRIOR = 0.3, 10.0
 """As multiples of a regression's. A name's scores have light tails, and so less lift."""
 _DOUBT, _PRIOR_WEIGHT = 3.0, 30.0
+_FEW_POSITIVES = 5
+"""With more, the held-out scores have more say against the prior."""
 _UNTESTED_LIFT, _UNTESTED_SHARE = 3.5, 0.15
 """About what a positive reaches if held out: in the negatives' spreads, and of its own fit."""
 _GRADE_MIDDLE, _GRADE_SLOPE = 1.2, 2.5
@@ -96,8 +98,9 @@ def regressed(
     untested = exemplars.positive & (exemplars.folds == NEVER)
     _cap(scores[:, : len(learners)], untested, exemplars.roles == NEGATIVE)
     priors = np.repeat([1, _MARGIN_PRIOR, _NAME_PRIOR], [len(grams), len(margins), len(names.T)])
+    prior_weight = _PRIOR_WEIGHT / np.clip(exemplars.positive.sum() / _FEW_POSITIVES, 1, 10)
     weights, offset, shares = fusion_weights(
-        scores[known], exemplars.positive[known], priors, _DOUBT, _PRIOR_WEIGHT
+        scores[known], exemplars.positive[known], priors, _DOUBT, prior_weight
     )
     by_feature = shares[: len(learners)].reshape(-1, len(grams)).sum(axis=0)
     return Blend(

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import lapack
 
 from os2e.arrays import BoolArray, FloatArray
 from os2e.data.dataset import RELATED
 from os2e.data.folds import even_sample
-from os2e.errors import UserError
 from os2e.relevance.exemplars import Exemplars, Scorer
 from os2e.relevance.grams import Gram, among
 
@@ -35,10 +34,7 @@ class Regression:
         kernel = np.asarray(sum(share * among(gram, self._items) for share, gram in self._parts))
         is_related = exemplars.roles[self._items] == RELATED
         kernel.flat[:: len(kernel) + 1] += np.where(is_related, _RELATED_RIDGE, _RIDGE)
-        try:
-            self._inverse = scipy.linalg.inv(kernel, overwrite_a=True, assume_a="pos")
-        except np.linalg.LinAlgError as error:
-            raise UserError("a feature has a kernel that is not positive definite") from error
+        self._inverse = _inverse(kernel)
 
     def scorer(self, targets: FloatArray, *, centred: bool = True) -> Scorer:
         """Far from all items, its score is the mean of `targets` (items,) if `centred`, else 0."""
@@ -51,3 +47,12 @@ class Regression:
             block, rows = self._inverse[np.ix_(places, places)], items[places]
             scores[rows] = targets[rows] - np.linalg.solve(block, coefficients[rows])
         return Scorer(np.outer(self._mix, coefficients), offset, scores)
+
+
+def _inverse(square: FloatArray) -> FloatArray:
+    """By Cholesky's method, unless rounding has left a precomputed kernel indefinite."""
+    factor, failed = lapack.dpotrf(square.T)
+    if failed:
+        return np.linalg.pinv(square, hermitian=True)
+    upper = lapack.dpotri(factor, overwrite_c=True)[0]
+    return np.asarray(upper + np.triu(upper, 1).T)
