@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from os2e.data.dataset import Dataset
-from os2e.data.detection import read_exemplars
+from os2e.data.detection import check_trainable, read_exemplars
 from os2e.data.labels import event_named, likeness
 from os2e.data.vectors import check_feature_files, feature_name
 from os2e.errors import UserError, suggest
@@ -30,6 +30,8 @@ def find_inputs(data: str, settings: DetectionSettings, parent: ParentRun | None
         parts = list_parts(storage.unescaped(data), settings, kept.get("train")) | kept
         notes = parts["train"].notes
     described = _without_positives(parts["train"], settings)
+    if not described:  # a rerun may have dropped the descriptions that were its only events
+        check_trainable(parts["train"], parts["train"].events)
     if given := [storage.absolute(file) for file in settings.feature_files]:
         _check_described(described, parts["train"], can_read=False)
         before = {p: parent.jobs[f"features/{p}"].config["files"] for p in kept if parent}
@@ -104,7 +106,6 @@ def _kept(data: str, settings: DetectionSettings, parent: ParentRun) -> dict[str
     """The parent run's listings that these settings leave as they were."""
     before = resolve(DetectionSettings, parent.settings)
     moved = any(getattr(before, k) != getattr(settings, k) for k in ("background", "feature_files"))
-    moved |= before.descriptions.keys() != settings.descriptions.keys()
     parts = (
         []
         if moved or parent.plan.data != data
