@@ -166,10 +166,10 @@ class Bench:
         return StoredPhotos(stored, STREAM, digests)
 
     def train(self, engine: Engine, top: torch.nn.Module, width: int, photos: StoredPhotos) -> None:
-        rows, crops = np.arange(len(self.files)), random_crops(engine, photos)
+        rows, kind, crops = np.arange(len(self.files)), "random", random_crops(engine, photos)
         if len(engine.frozen) > 1:
-            crops = cached_crops(engine, photos, [CENTRE_CROP])
-        settings = TrainingSettings(epochs=EPOCHS, batch_size=self.batch)
+            kind, crops = "cached", cached_crops(engine, photos, [CENTRE_CROP])
+        settings = TrainingSettings(crops=kind, epochs=EPOCHS, batch_size=self.batch)
         head, examples = random_head(EVENTS, width), Examples(crops, rows, rows % EVENTS)
         head.to(self.device)
         finetune(copy.deepcopy(top), head, examples, None, settings, learning_rate=1e-4, seed=0)
@@ -233,7 +233,7 @@ if __name__ == "__main__":
     parser.add_argument("rows", nargs="*")
     parser.add_argument("--model", default="resnet50", help="a ResNet of timm")
     parser.add_argument("--vits", nargs=2, default=QUICK, help="in place of the default preset's")
-    parser.add_argument("--photos", type=int, default=1024 if THREADS <= 4 else 2048)
+    parser.add_argument("--photos", type=int, default=512 if THREADS <= 4 else 2048)
     parser.add_argument("--data", type=Path, help="a folder of JPEGs")
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--turns", type=int, default=3)
