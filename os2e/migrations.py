@@ -106,9 +106,16 @@ def upgraded_dataset(stored: Tree) -> Tree:
 def upgraded_plan(stored: Tree) -> Tree:
     """A run's plan. The jobs of format 1 name no stage class, so their outputs are not reused."""
     if stored["format_version"] >= 2:
-        return stored
+        return {**stored, "jobs": list(map(_in_floats, stored["jobs"]))}
     jobs = [{key: job[key] for key in job.keys() - {"detects"}} for job in stored["jobs"]]
     return {**stored, "format_version": 2, "jobs": jobs}
+
+
+def _in_floats(job: Tree) -> Tree:
+    """Until 0.5.0, clips had no setting `int8`. With it, a rerun can keep their features."""
+    if not (clips := job["config"].get("clips")) or "int8" in clips:
+        return job
+    return {**job, "config": {**job["config"], "clips": {**clips, "int8": False}}}
 
 
 def upgraded_settings(stored: Tree) -> Tree:

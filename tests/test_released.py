@@ -91,6 +91,8 @@ def test_a_released_detector_predicts_as_it_did_and_can_be_rerun(
     old, answers = stored_by(release, STORE_A_DETECTOR, tmp_path / "clips", settings, tmp_path)
     assert_opens(old, tmp_path / "clips", answers, tmp_path)
 
+    if release != "0.2.0":  # its features are still of use
+        shutil.rmtree(tmp_path / "clips")
     again = carried_out(plan_rerun(old, "evaluate"))
     assert ("computed afresh" in "".join(again.plan.notes)) == (release == "0.2.0")
     assert again.summary.metrics == pytest.approx(old.summary.metrics, abs=1e-3)

@@ -45,10 +45,10 @@ class ClipSettings(Record):
     """A clip is cut into moments this long, and the networks see one frame of each."""
     max_moments: int | None = Field(None, ge=1, le=256)
     """If set, a clip has at most this many even moments, and is scored whole by their mean."""
-    int8: bool = True
-    """Run a ViT in 8 bits, on a CPU that is good at it."""
     words: int = Field(4096, ge=2, le=2**14)
     """The size of a bag's codebook."""
+    int8: bool = True
+    """Run a ViT in 8 bits, on a CPU that is good at it."""
 
     @property
     def bags(self) -> list[Bag]:
