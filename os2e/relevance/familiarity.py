@@ -10,8 +10,8 @@ from os2e.relevance.grams import Gram
 from os2e.relevance.regression import Regression
 
 _MAX_ITEMS = 1000
-_USUAL_PERCENTILE, _ALLOWANCE = 10, 0.8
-_PENALTY = 6.0
+_USUAL_PERCENTILE, _ALLOWANCE = 10, 0.9
+_PENALTY = 8.0
 """In log-odds, for each factor of e by which the familiarity falls short."""
 
 
