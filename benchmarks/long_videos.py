@@ -18,6 +18,7 @@ import random
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from functools import partial
@@ -87,14 +88,15 @@ def find(data: Path, others: Path, folder: Path) -> None:
     trimmed = detect(data)
     with TemporaryDirectory() as scratch:
         long = detect(data, "--test", folder / "find" / "labels.csv", "-o", scratch)
-        overlaps = []
+        overlaps = defaultdict(list)
         for event in long["events"]:
             with Path(scratch, "rankings", f"{event}.csv").open() as file:
                 rows = [row for row in csv.DictReader(file) if row["label"] == "positive"]
             for row in rows:
                 _, start, end = truth[row["path"]]
                 starts, ends = (start, float(row["start"])), (end, float(row["end"]))
-                overlaps.append(max(min(ends) - max(starts), 0) / (max(ends) - min(starts)))
+                shared = max(min(ends) - max(starts), 0)
+                overlaps[event].append(shared / (max(ends) - min(starts)))
     for title, run in (("trimmed", trimmed), ("at 3%", long)):
         precision, recall = (
             np.mean([event[key] or 0 for event in run["events"].values()])
@@ -105,9 +107,13 @@ def find(data: Path, others: Path, folder: Path) -> None:
             f"{precision:.0%} and recall {recall:.0%}"
         )
     print(f"{long['metrics']['map'] / trimmed['metrics']['map']:.1%} of the trimmed clips' mAP")
+    for event, own in overlaps.items():
+        aps = " and ".join(f"{run['events'][event]['ap']:.1%}" for run in (trimmed, long))
+        print(f"  {event:18} AP {aps}; overlaps in {np.count_nonzero(own)} of {len(own)}")
+    every = np.concatenate(list(overlaps.values()))
     print(
-        f"The best moment overlaps the event in {np.count_nonzero(overlaps)} of {len(overlaps)}; "
-        f"the median intersection over union is {np.median(overlaps):.2f}"
+        f"The best moment overlaps the event in {np.count_nonzero(every)} of {len(every)}; "
+        f"the median intersection over union is {np.median(every):.2f}"
     )
 
 
