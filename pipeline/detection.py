@@ -42,7 +42,7 @@ def plan_jobs(planner: Planner, settings: DetectionSettings, inputs: RunInputs) 
             part=part,
             features=features[part],
             content=listing_digest(listing),
-            max_unreadable=settings.max_unreadable if trained else 1,
+            max_unreadable=settings.max_unreadable if trained and listing.events else 1,
             events=listing.events if trained else None,
         )
         datasets[part] = planner.add(ingest, part)

@@ -29,25 +29,18 @@ def find_inputs(data: str, settings: DetectionSettings, parent: ParentRun | None
     if "train" not in kept or (needs_test and "test" not in kept):
         parts = list_parts(storage.unescaped(data), settings, kept.get("train")) | kept
         notes = parts["train"].notes
-    described = _without_positives(parts["train"], settings)
-    if not described:  # a rerun may have dropped the descriptions that were its only events
-        check_trainable(parts["train"], parts["train"].events)
-    if given := [storage.absolute(file) for file in settings.feature_files]:
-        _check_described(described, parts["train"], can_read=False)
-        before = {p: parent.jobs[f"features/{p}"].config["files"] for p in kept if parent}
-        return RunInputs(parts, {}, notes, {p: before.get(p) or file_digests(given) for p in parts})
-    if not (settings.streams or clip_settings(parts["train"], settings.clips).features):
+    given = [storage.absolute(file) for file in settings.feature_files]
+    if not (given or settings.streams or clip_settings(parts["train"], settings.clips).features):
         raise UserError(
             "photos have no motion; give them a stream, or set clips.features=[colour-sift]"
         )
-    networks = find_networks({s.name: s.source for s in settings.streams}, parent)
+    networks = find_networks({s.name: s.source for s in settings.streams if not given}, parent)
     reads_text = any(network.traits.reads_text for network in networks.values())
-    _check_described(described, parts["train"], can_read=reads_text and settings.learner.blend)
-    notes = notes + [
-        f'"{event}" has no positive exemplar, so its description alone ranks the items.'
-        for event in described
-    ]
-    return RunInputs(parts, networks, notes)
+    notes = notes + _description_notes(parts["train"], settings, can_read=reads_text)
+    if not given:
+        return RunInputs(parts, networks, notes)
+    before = {p: parent.jobs[f"features/{p}"].config["files"] for p in kept if parent}
+    return RunInputs(parts, {}, notes, {p: before.get(p) or file_digests(given) for p in parts})
 
 
 def events_of(train: Dataset, settings: DetectionSettings) -> tuple[list[str], dict[str, str]]:
@@ -61,17 +54,21 @@ def events_of(train: Dataset, settings: DetectionSettings) -> tuple[list[str], d
     return sorted({*train.events, *descriptions}), descriptions
 
 
-def _without_positives(train: Dataset, settings: DetectionSettings) -> list[str]:
-    return [event for event in events_of(train, settings)[0] if event not in train.events]
-
-
-def _check_described(events: list[str], train: Dataset, *, can_read: bool) -> None:
-    if events and not can_read:
-        hint = f"; {suggest(events[0], train.events)}" if train.events else ""
+def _description_notes(train: Dataset, settings: DetectionSettings, *, can_read: bool) -> list[str]:
+    """Refuse an event that has neither a positive nor a description that can be read."""
+    alone = [event for event in events_of(train, settings)[0] if event not in train.events]
+    if not alone:  # a rerun may have dropped the descriptions that were its only events
+        check_trainable(train, train.events)
+    if can_read and settings.learner.blend:
+        return [f'"{e}" has no positive exemplar, so its description alone ranks.' for e in alone]
+    needs = "learner.blend and a stream with a text tower, as in the preset quick"
+    if alone:
+        hint = f"; {suggest(alone[0], train.events)}" if train.events else ""
         raise UserError(
-            f'descriptions: "{events[0]}" has no positive exemplar, and a description alone needs '
-            f"learner.blend and a stream with a text tower, as in the preset quick{hint}"
+            f'descriptions: "{alone[0]}" has no positive exemplar, and a description alone needs '
+            f"{needs}{hint}"
         )
+    return [f"The descriptions are not used: they need {needs}."] * bool(settings.descriptions)
 
 
 def list_parts(

@@ -72,13 +72,20 @@ class DetectorBundle:
         return np.asarray(expit(self.log_odds(features)))
 
     def log_odds(
-        self, features: Mapping[str, FloatArray], sums: FloatArray | None = None
+        self,
+        features: Mapping[str, FloatArray],
+        sums: FloatArray | None = None,
+        *,
+        penalised: bool = True,
     ) -> FloatArray:
-        """Like `probabilities`. `sums` are the expansions' scores, if they are already known."""
+        """Like `probabilities`. `sums` are the expansions' scores, if they are already known.
+
+        Unless `penalised`, an unfamiliar item loses nothing.
+        """
         scores = summed(self.expansions, features) if sums is None else sums
         if self.manifest.has_familiarity:
             scores, familiarity = np.split(scores, 2, axis=1)
-            scores = scores - penalty(familiarity)
+            scores = scores - penalised * penalty(familiarity)
         for name, (head, weights) in self._names.items():
             scores = scores + weights * head.scores(features[name])
         return scores

@@ -68,7 +68,9 @@ def timelines(bundle: DetectorBundle, items: Sequence[Features]) -> list[Timelin
         if not edges[-1]:
             found.append(Timeline(probabilities, [], []))
             continue
-        curves = alone = bundle.log_odds({name: item[name] for name in names})
+        # One moment is less familiar than the means that were trained on, so its stretch decides.
+        rows = {name: item[name] for name in names}
+        curves = alone = bundle.log_odds(rows, penalised=MOMENTS not in item)
         if MOMENTS in item:
             curves = _in_context(alone, spans, own)
             runs = list(map(_runs, curves.T, alone.T, logit(manifest.thresholds)))

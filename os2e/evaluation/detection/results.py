@@ -53,7 +53,7 @@ def evaluate(evidence: Evidence) -> Results:
     if is_trained := bool(evidence.held_out.judged_events):
         figures["val_map"] = evidence.held_out.mean().ap
     parts = {"train": evidence.train} | ({"test": evidence.test} if evidence.test else {})
-    rejected = [each for part in parts.values() for each in part.dataset.rejected]
+    rejected = list(dict.fromkeys(r for part in parts.values() for r in part.dataset.rejected))
     leaked = np.isin(ranked.items, evidence.held_out.items).sum() if evidence.test else 0
     leaked *= is_trained
     summary = DetectionSummary(
