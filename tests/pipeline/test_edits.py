@@ -31,7 +31,7 @@ class Work:
         )
 
         def counted(engine, pixels):
-            self.crops.update(hash(crop.tobytes()) for crop in pixels)
+            self.crops.update(hash(crop.tobytes()) for crop in pixels.numpy())
             return encode(engine, pixels)
 
         monkeypatch.setattr(Engine, "encode", counted)
