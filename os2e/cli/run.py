@@ -1,5 +1,6 @@
 """`os2e run`, `os2e rerun` and `os2e draw`."""
 
+from collections import Counter
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -103,7 +104,7 @@ def _run_with_bars(request: "RunRequest") -> "Plan":
     from os2e.planning.execution import watch_job
 
     bars, planning = Bars(), ExitStack()
-    left: dict[str, list[str]] = {}
+    to_do, started = Counter[str](), Counter[str]()
 
     def on_plan(plan: "Plan") -> None:
         planning.close()
@@ -111,17 +112,16 @@ def _run_with_bars(request: "RunRequest") -> "Plan":
             tell(note)
         for stage in request.recipe.stage_names:
             if jobs := [job for job in plan.jobs if job.stage == stage]:
-                left[stage] = [job.name for job in jobs if not job.reused]
-                bars.add(stage, reused=not left[stage])
+                to_do[stage] = sum(not job.reused for job in jobs)
+                bars.add(stage, reused=not to_do[stage])
 
     def on_job(job: "Job") -> AbstractContextManager[None]:
-        names = left[job.stage]
-        return bars.working(
-            job.stage, names.index(job.name), len(names), job.name.partition("/")[2]
-        )
+        index = started[job.stage]  # a loop's jobs do not come in the plan's order
+        started[job.stage] += 1
+        return bars.working(job.stage, index, to_do[job.stage], job.name.partition("/")[2])
 
-    watch_job.set(on_job)
-    with bars.shown(), planning:
+    with bars.shown(), planning, ExitStack() as watching:
+        watching.callback(watch_job.reset, watch_job.set(on_job))
         bars.add("plan")
         planning.enter_context(bars.working("plan", detail="listing files, fetching weights"))
         return run_locally(request, on_plan=on_plan)

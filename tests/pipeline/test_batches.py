@@ -1,13 +1,17 @@
 """Several runs in one pass through the DAG, tasks that take several branches, and their pages."""
 
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
+from os2e.cli.bars import Bars
+from os2e.cli.run import run_here
 from os2e.errors import UserError
+from os2e.pipeline import dags
 from os2e.pipeline.requests import detection_requests, run_requests, sweep_parameter
 from os2e.planning.jobs import load_plan
 from os2e.tracking.runs import failure, read_run
@@ -51,15 +55,31 @@ def test_a_value_with_data_of_its_own_is_planned_on_that(photos, own_photos, sma
     assert planned == [str(photos), str(own_photos)]
 
 
-def test_more_events_than_tasks_are_each_learnt_once(tmp_path, own_home):
-    events = [f"event {n}" for n in range(5)] + ["background"]
+def drawn_events(count, tmp_path):
+    events = [f"event {n}" for n in range(count)] + ["background"]
     labels = np.repeat(events, 6)
     ids, rng = [f"clip{n}" for n in range(len(labels))], np.random.default_rng(0)
     pd.DataFrame({"path": ids, "label": labels}).to_csv(table := tmp_path / "l.csv", index=False)
-    values = rng.random((len(ids), 6)) + 3 * (labels[:, None] == events)
+    values = rng.random((len(ids), len(events))) + 3 * (labels[:, None] == events)
     np.savez(file := tmp_path / "own.npz", ids=ids, features=values)
-    (request,) = detection_requests(str(table), "quick", None, [], str(table), [str(file)])
-    batch = planned_batch(request, max_tasks=2)
+    return detection_requests(str(table), "quick", None, [], str(table), [str(file)])
+
+
+def test_a_stages_bar_only_advances_though_its_jobs_are_dealt(tmp_path, own_home, monkeypatch):
+    shown = []
+
+    def working(bars, stage, index=0, count=1, detail=""):
+        shown.extend([(index, detail)] * (stage == "learn"))
+        return nullcontext()
+
+    monkeypatch.setattr(Bars, "working", working)
+    monkeypatch.setattr(dags, "MIN_TASKS", 2)
+    run_here(drawn_events(3, tmp_path), None, as_json=True)
+    assert shown == [(0, "event-0"), (1, "event-2"), (2, "event-1")]
+
+
+def test_more_events_than_tasks_are_each_learnt_once(tmp_path, own_home):
+    batch = planned_batch(*drawn_events(5, tmp_path), max_tasks=2)
     assert batch.items("learn") == ["1: learn/event-0 and 2 more", "2: learn/event-1 and 1 more"]
     shown = carry_out(batch)
     assert [shown[item]["metrics"]["jobs_computed"] for item in batch.items("learn")] == [6, 4]
